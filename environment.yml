@@ -1,0 +1,58 @@
+# Everything that `make test` needs: the engine's dependencies, R with Seurat, and the linters.
+name: stamapper
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - hatchling
+  - pytorch-cpu
+  - numpy
+  - scipy
+  - pandas
+  - pyarrow
+  - anndata
+  - h5py
+  - zarr
+  - scanpy
+  - scikit-learn
+  - python-igraph
+  - leidenalg
+  - umap-learn
+  - matplotlib-base
+  - jinja2
+  - safetensors
+  - threadpoolctl
+  - click
+  - tqdm
+  - dask-core
+  - distributed
+  - pytest
+  - hypothesis
+  - ruff
+  - mypy
+  - r-base=4.5
+  - r-seurat
+  - r-reticulate
+  - r-testthat
+  - r-lintr
+  - r-roxygen2
+  - r-rmarkdown
+  - r-knitr
+  - r-withr
+  - r-processx
+  - r-remotes
+  - r-hdf5r
+  - pandoc
+  # What the Bioconductor packages need from CRAN.
+  - r-magick
+  - r-rjson
+  - r-abind
+  - r-matrixstats
+  - r-httr
+  - r-dbplyr
+  - r-rsqlite
+  - r-filelock
+  - r-bookdown
+  - r-biocmanager

@@ -1,0 +1,39 @@
+"""Cell-type annotation for spatial and single-cell data.
+
+Names load on first use, so that the command line and R start without importing torch.
+"""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+__version__ = version("stamapper")
+
+_HOMES = {
+    "annotate": "api",
+    "fit": "api",
+    "load": "api",
+    "Model": "api",
+    "Result": "result",
+    "StamapperConfig": "models.hetero.config",
+    "ScbolConfig": "models.scbol.config",
+    "InputError": "errors",
+    "TrainingError": "errors",
+    "read": "inputs.read",
+    "evaluate": "analysis.metrics",
+    "simulate": "simulation",
+    "report": "plots.report",
+}
+__all__ = ["pl", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "pl":
+        return import_module("stamapper.plots")
+    if name in _HOMES:
+        return getattr(import_module(f"stamapper.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'stamapper' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

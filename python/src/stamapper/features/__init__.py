@@ -1,0 +1,1 @@
+"""Normalisation, gene selection, sketches and neighbour graphs."""

@@ -1,0 +1,1 @@
+"""Files and objects to validated counts, matched genes, labels and coordinates."""

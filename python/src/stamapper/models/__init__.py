@@ -1,0 +1,1 @@
+"""The methods. They see arrays, never an AnnData or a path."""

@@ -1,0 +1,130 @@
+"""The result of an annotation, and where it is kept in an AnnData."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+
+from stamapper.errors import InputError
+
+FORMAT = 1
+STATUSES = ["assigned", "coarse", "unknown", "novel", "low_counts"]
+
+
+def storable(names: list[str]) -> list[str]:
+    """Distinct column names that h5ad accepts: no slashes, and none that HDF5 or anndata reserves."""
+    reserved = {"", ".", "_index"}
+    taken = {name for name in names if "/" not in name} | reserved
+    columns = []
+    for name in names:
+        column = name
+        if "/" in name or name in reserved:
+            column = name.replace("/", "_")
+            while column in taken:
+                column += "_"
+            taken.add(column)
+        columns.append(column)
+    return columns
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """One row for each query cell, in input order.
+
+    Attributes
+    ----------
+    cells
+        The calls, under the same column names as in ``obs``.
+    probabilities
+        Cells by reference types.
+    embedding
+        (cells, 32), shared with ``info["reference_embedding"]``.
+    modules
+        Cells by gene modules: each module's score.
+    genes
+        The genes that were used, under the query's names, with their module.
+    attention
+        Genes by types: the classifier's mean attention. It has no columns for scBOL.
+    info
+        Settings, versions and summaries, as in ``uns``. Its data frames are also in ``tables``.
+    sections, coordinates
+        Where the cells are.
+    key
+        The prefix of the column names.
+    """
+
+    cells: pd.DataFrame
+    probabilities: pd.DataFrame
+    embedding: np.ndarray
+    modules: pd.DataFrame
+    genes: pd.DataFrame
+    attention: pd.DataFrame
+    info: dict[str, Any] = field(default_factory=dict)
+    sections: pd.Categorical | None = None
+    coordinates: np.ndarray | None = None
+    key: str = "stamapper"
+
+    def __repr__(self) -> str:
+        statuses = ", ".join(f"{n:,} {status}" for status, n in self.column("status").value_counts().items() if n)
+        return f"Result: {len(self.cells):,} cells ({statuses}), {self.probabilities.shape[1]} reference types"
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return self.info["tables"]
+
+    def column(self, name: str) -> pd.Series:
+        """A column of ``cells`` by its name without the prefix, such as ``"label"``."""
+        return self.cells[f"{self.key}_{name}"]
+
+    def add_to(self, data: ad.AnnData) -> None:
+        """Store the result in the AnnData that it came from, in place of an earlier one with this key."""
+        key = self.key
+        earlier = data.uns[key].get("columns", []) if isinstance(data.uns.get(key), dict) else []
+        for column in set(earlier) & set(data.obs.columns):
+            del data.obs[column]
+        for column, values in self.cells.items():
+            data.obs[column] = values.array
+        for name, frame in (("probabilities", self.probabilities), ("modules", self.modules)):
+            data.obsm[f"{key}_{name}"] = frame.set_axis(storable(list(frame)), axis=1).set_axis(data.obs_names)
+        data.obsm[f"X_{key}"] = self.embedding
+        data.var[f"{key}_module"] = self.genes[f"{key}_module"].reindex(data.var_names).array
+        attention = self.attention.reindex(data.var_names)
+        data.varm[f"{key}_attention"] = attention.set_axis(storable(list(attention)), axis=1)
+        data.uns[key] = self.info | {"columns": np.array(list(self.cells), dtype=object)}
+
+    def to_anndata(self) -> ad.AnnData:
+        """An AnnData with no expression values that holds the whole result."""
+        data = ad.AnnData(obs=self.cells[[]].copy(), var=self.genes[[]].copy())
+        if self.sections is not None:
+            data.obs["section"] = self.sections
+        if self.coordinates is not None:
+            data.obsm["spatial"] = self.coordinates
+        replace(self, info=self.info | {"section_key": "section"}).add_to(data)
+        return data
+
+    @classmethod
+    def from_anndata(cls, data: ad.AnnData, key: str = "stamapper") -> "Result":
+        """Rebuild the result that `annotate` stored, also after cells were subset or reordered."""
+        if key not in data.uns:
+            raise InputError(f"There is no result under uns[{key!r}]. Run annotate first, or give its key_added.")
+        info = dict(data.uns[key])
+        if info["format"] > FORMAT:
+            raise InputError(f"This result was written by stamapper {info['version']}. Upgrade stamapper to open it.")
+        columns, types, genes = list(info.pop("columns")), list(info["types"]), pd.Index(list(info["genes"]))
+        first = ~data.var_names.duplicated()
+        attention = data.varm[f"{key}_attention"][first].reindex(genes)
+        section_key = info["section_key"]
+        return cls(
+            cells=data.obs[columns],
+            probabilities=data.obsm[f"{key}_probabilities"].set_axis(types, axis=1),
+            embedding=np.asarray(data.obsm[f"X_{key}"]),
+            modules=data.obsm[f"{key}_modules"],
+            genes=data.var.loc[first, [f"{key}_module"]].reindex(genes),
+            attention=attention.set_axis(types[: attention.shape[1]], axis=1),
+            info=info,
+            sections=pd.Categorical(data.obs[section_key]) if section_key in data.obs else None,
+            coordinates=np.asarray(data.obsm["spatial"]) if "spatial" in data.obsm else None,
+            key=key,
+        )

@@ -1,0 +1,143 @@
+"""The cells of a query or a reference: names, places and counts, read a block at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_matrix
+
+from stamapper.errors import InputError
+from stamapper.inputs import sections
+from stamapper.inputs.counts import Choice, choose
+from stamapper.inputs.formats import Data, open_sources
+from stamapper.inputs.genes import Columns
+from stamapper.inputs.limits import check_size
+from stamapper.inputs.matrices import Matrix, Rows, stack
+from stamapper.inputs.scales import Scale
+from stamapper.inputs.source import Source
+
+RESTORED_AT_ONCE = 1 << 24  # cells times genes
+
+
+@dataclass(frozen=True)
+class _Request:
+    """Some rows of one source, with `columns` over that source's genes."""
+
+    matrix: Matrix
+    scale: Scale
+    rows: Rows
+    columns: Columns
+
+    def read(self) -> csr_matrix:
+        genes = self.columns.sources
+        if not len(genes):
+            cells = self.rows.stop - self.rows.start if isinstance(self.rows, slice) else len(self.rows)
+            return csr_matrix((cells, self.columns.width), dtype=np.float32)
+        if not self.scale.normalised:
+            return self.columns.place(self.scale.undo(self.matrix.read(self.rows, genes)))
+        whole = self.matrix.read(self.rows)
+        step = max(RESTORED_AT_ONCE // whole.shape[1], 1)
+        parts = [self.scale.undo(whole[start : start + step])[:, genes] for start in range(0, whole.shape[0], step)]
+        return self.columns.place(stack(parts))
+
+    def portable(self) -> "_Request":
+        assert isinstance(self.rows, slice)
+        matrix, rows = self.matrix.portable(self.rows)
+        return replace(self, matrix=matrix, rows=rows)
+
+
+def _gather(requests: list[_Request], width: int) -> csr_matrix:
+    return stack([request.read() for request in requests]) if requests else csr_matrix((0, width), dtype=np.float32)
+
+
+class Cells:
+    """One or several sources as one list of cells.
+
+    Attributes
+    ----------
+    names, sections, coordinates
+        One entry a cell. `sections` has one level where the data names none; `coordinates` may be None.
+    """
+
+    def __init__(self, sources: list[Source], layer: str | None, section_key: str | None) -> None:
+        self.sources = sources
+        self.paths: list[Path] = [source.path for source in sources if source.path is not None]
+        self.sections = sections.join_sections(sources, section_key)
+        self.names = sections.join_names(sources, self.sections)
+        self.coordinates = sections.join_coordinates(sources)
+        self._layer = layer
+        self._starts = np.cumsum([0, *map(len, sources)]).tolist()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def _choices(self) -> list[Choice]:
+        return [choose(source, self._layer) for source in self.sources]
+
+    @cached_property
+    def _genes(self) -> tuple[pd.DataFrame, list[np.ndarray]]:
+        return sections.join_genes([s.var_of(c.key) for s, c in zip(self.sources, self._choices, strict=True)])
+
+    @property
+    def var(self) -> pd.DataFrame:
+        """The genes of the chosen matrix."""
+        return self._genes[0]
+
+    @property
+    def matrix(self) -> str:
+        """Which matrix was chosen, and what its values are."""
+        return "; ".join(dict.fromkeys(map(str, self._choices)))
+
+    @property
+    def counted(self) -> bool:
+        """False for intensities and 0/1 markers."""
+        return any(choice.scale.counted for choice in self._choices)
+
+    def check(self) -> None:
+        """Refuse values that are negative, not finite, or of several kinds. Choosing the counts sweeps them, once."""
+        if len({choice.scale.counted for choice in self._choices}) > 1:
+            raise InputError(f"The sections hold different kinds of values: {self.matrix}. Annotate them apart.")
+
+    @cached_property
+    def obs(self) -> pd.DataFrame:
+        return sections.join_obs(self.sources, self.names)
+
+    def _requests(self, rows: Rows, columns: Columns) -> Iterator[_Request]:
+        for source, choice, genes, start in zip(
+            self.sources, self._choices, self._genes[1], self._starts, strict=False
+        ):
+            own: Rows
+            if isinstance(rows, slice):
+                first, last, _ = rows.indices(len(self))
+                own = slice(max(first - start, 0), min(last - start, len(source)))
+                empty = own.start >= own.stop
+            else:
+                own = rows[slice(*np.searchsorted(rows, [start, start + len(source)]))] - start
+                empty = not len(own)
+            if not empty:
+                matrix = source.matrices[choice.key]
+                target = np.full(matrix.shape[1], -1, np.int32)
+                target[genes] = columns.target
+                yield _Request(matrix, choice.scale, own, Columns(target, columns.width))
+
+    def read(self, rows: Rows, columns: Columns) -> csr_matrix:
+        """(rows, columns.width) float32 on a linear scale, finite and not negative. `rows` is a slice, or increases."""
+        return _gather(list(self._requests(rows, columns)), columns.width)
+
+    def part(self, rows: slice, columns: Columns) -> Callable[[], csr_matrix]:
+        """A small function that can be sent to another process, where it gives what `read` gives here."""
+        return partial(_gather, [request.portable() for request in self._requests(rows, columns)], columns.width)
+
+
+def open_cells(
+    data: Data, *, role: Literal["query", "reference"], layer: str | None = None, section_key: str | None = None
+) -> Cells:
+    """Open an AnnData, a path or a list of them. No expression value is read yet."""
+    sources = open_sources(data, role)
+    check_size(f"The {role}", sum(map(len, sources)), max(len(source.var_of("raw/X")) for source in sources))
+    return Cells(sources, layer, section_key)

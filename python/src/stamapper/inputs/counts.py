@@ -1,0 +1,115 @@
+"""Which of a source's matrices holds the counts."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from stamapper.errors import InputError, listed
+from stamapper.inputs.matrices import Matrix, blocks
+from stamapper.inputs.scales import Scale, recognise
+from stamapper.inputs.source import RAW, Source, X
+
+NAMED_COUNTS = re.compile(r"layers/(raw|umis?|(raw|umi|rna)?[_. ]?counts?([_. ](raw|rna))?)", re.IGNORECASE)
+PARTIAL_COUNTS = re.compile(r"spliced|ambiguous|spanning|nascent|mature|nucle|cyto|velocity|ambient", re.IGNORECASE)
+SAMPLED_CELLS = 400
+LARGEST = 1e30  # sums must fit in float32
+
+
+@dataclass(frozen=True)
+class Choice:
+    key: str
+    scale: Scale
+
+    def __str__(self) -> str:
+        return f"{_shown(self.key)} ({self.scale})"
+
+
+def _shown(key: str) -> str:
+    return {X: "X", RAW: "raw.X"}.get(key) or f"layers[{key.removeprefix('layers/')!r}]"
+
+
+def _largest(matrix: Matrix, *, whole: bool) -> float | None:
+    """The largest value, if all are finite, not negative and, when asked for, whole."""
+    largest = 0.0
+    for values in matrix.values():
+        if len(values):
+            low, high = float(values.min()), float(values.max())
+            fractional = whole and values.dtype.kind == "f" and not np.array_equal(values, np.rint(values))
+            if not 0 <= low <= high <= LARGEST or fractional:
+                return None
+            largest = max(largest, high)
+    return largest
+
+
+def _sample(names: pd.Index) -> np.ndarray:
+    """Rows picked by their names, so that the order of the cells does not matter."""
+    step = 500_000
+    parts = (names[start : start + step].to_numpy(object) for start in range(0, len(names), step))
+    hashes = np.concatenate([pd.util.hash_array(part, categorize=False) for part in parts])
+    return np.sort(np.argpartition(hashes, min(SAMPLED_CELLS, len(names) - 1))[:SAMPLED_CELLS])
+
+
+def _fractional_scale(source: Source, key: str) -> Scale | None:
+    matrix = source.matrices[key]
+    if (largest := _largest(matrix, whole=False)) is None:
+        return None
+    noted = None if NAMED_COUNTS.fullmatch(key) else source.log_base
+    return recognise(matrix.read(_sample(source.names)), largest, noted)
+
+
+def _refusal(source: Source, key: str) -> InputError:
+    """Says what is wrong with a matrix that cannot be used, and where."""
+    where = f"{_shown(key)} of {source.path or source.name}"
+    for start, block in blocks(source.matrices[key]):
+        bad = ~((block.data >= 0) & (block.data <= np.float64(LARGEST)))
+        if bad.any():
+            first = int(bad.argmax())
+            cell = source.names[start + np.searchsorted(block.indptr, first, side="right") - 1]
+            value, gene = block.data[first], source.var_of(key).index[block.indices[first]]
+            example = f"{value:g} for {gene} in cell {cell}"
+            if np.isfinite(value) and value < 0:
+                return InputError(
+                    f"{where} has negative values ({example}), as scaled or batch-corrected data does, and counts "
+                    "cannot be recovered from those. Give counts, log-normalised values or unscaled intensities, "
+                    "in X, a layer or .raw."
+                )
+            return InputError(f"{where} has missing or infinite values ({example}). Drop those genes or cells.")
+    return InputError(f"{where} is all zero. Give data with counts.")
+
+
+def _candidates(source: Source, layer: str | None) -> list[str]:
+    if layer is not None:
+        for key in (f"layers/{layer}", {"X": X, "raw": RAW, "raw.X": RAW}.get(layer)):
+            if key in source.matrices:
+                return [key]
+        choices = ({RAW: "raw"}.get(key, key.removeprefix("layers/")) for key in source.matrices)
+        raise InputError(f"{source.path or source.name} has no layer {layer!r}. Choose from: {listed(choices)}.")
+    if not source.matrices:
+        raise InputError(f"{source.name} holds no expression values in X, a layer or .raw. Give data with counts.")
+    keys = sorted(source.matrices, key=lambda key: (not NAMED_COUNTS.fullmatch(key), key != X, key != RAW, key))
+    return [key for key in keys if not PARTIAL_COUNTS.search(key)] or keys
+
+
+def choose(source: Source, layer: str | None) -> Choice:
+    """Whole counts if there are any, else the values nearest to them. Every value of the choice is checked."""
+    keys = _candidates(source, layer)
+    scales: dict[str, Scale | None] = {}
+    for key in keys:
+        largest = _largest(source.matrices[key], whole=True)
+        if largest is not None and largest > 1:
+            return Choice(key, Scale(whole=True))
+        if largest is not None:
+            scales[key] = Scale(counted=False, whole=True) if largest else None
+        elif NAMED_COUNTS.fullmatch(key):
+            scale = scales[key] = _fractional_scale(source, key)
+            if scale is not None and scale.base is None:
+                return Choice(key, scale)
+    found = ((key, scales[key] if key in scales else _fractional_scale(source, key)) for key in keys)
+    usable = [Choice(key, scale) for key, scale in found if scale is not None]
+    if not usable:
+        raise _refusal(source, keys[0])
+    # A layer with an unknown name may hold anything, so it is the last resort.
+    trusted = [c for c in usable if c.key in (X, RAW) or NAMED_COUNTS.fullmatch(c.key)] or usable
+    return min(trusted, key=lambda c: (not c.scale.counted, not c.scale.normalised, c.scale.base is not None))

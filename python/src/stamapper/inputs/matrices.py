@@ -1,0 +1,183 @@
+"""Cells-by-genes matrices that are read a bounded piece at a time, wherever they are held."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_matrix
+
+PIECE = 1 << 22  # stored values held at a time
+
+Rows = slice | np.ndarray  # a slice with both ends given, or increasing row numbers
+Genes = np.ndarray | None  # distinct column numbers in any order; None for all
+
+
+class Matrix(Protocol):
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
+        """The values as stored. The caller does not write to them."""
+
+    def values(self) -> Iterator[np.ndarray]:
+        """Every stored value, in pieces and in no set order."""
+
+    def portable(self, rows: slice) -> tuple["Matrix", slice]:
+        """The least that another process needs in order to read these rows."""
+
+
+def numbers(values: np.ndarray) -> np.ndarray:
+    """The values in a dtype that sparse matrices can hold."""
+    if values.dtype.kind in "iu" or (values.dtype.kind == "f" and values.dtype.itemsize > 2):
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+    return values.astype(np.float32)
+
+
+def compress(block: Any, genes: Genes = None) -> csr_matrix:
+    """The columns `genes` of a dense or sparse block."""
+    if sparse.issparse(block):
+        block = block.tocsr()
+        block = csr_matrix((numbers(block.data), block.indices, block.indptr), shape=block.shape)
+        return block if genes is None else block[:, genes]
+    block = np.asarray(block)
+    block = numbers(block if genes is None else block.take(genes, axis=1))
+    filled = np.flatnonzero(block != 0)
+    starts = np.searchsorted(filled, np.arange(len(block) + 1) * block.shape[1])
+    return csr_matrix((block.ravel()[filled], filled % max(block.shape[1], 1), starts), shape=block.shape)
+
+
+def stack(blocks: list[csr_matrix]) -> csr_matrix:
+    return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+
+
+def spans(ends: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Consecutive ranges of about `PIECE` values, given each row's running total of values."""
+    cuts = np.flatnonzero(np.diff(ends // PIECE)) + 1
+    return pairwise([0, *cuts.tolist(), len(ends)])
+
+
+def runs(rows: Rows, offsets: Any) -> Iterator[tuple[int, int, np.ndarray | None]]:
+    """Bounded ranges (start, stop, wanted rows within it or None for all) that skip the long gaps in `rows`.
+
+    `offsets` maps row numbers to the count of values before each.
+    """
+    wanted = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+    before = offsets(wanted).astype(np.int64)
+    cuts = np.flatnonzero((np.diff(before // PIECE) > 0) | (np.diff(wanted) > 1) & (np.diff(before) > PIECE // 32))
+    for run in np.split(wanted, cuts + 1):
+        start, stop = int(run[0]), int(run[-1]) + 1
+        yield start, stop, None if len(run) == stop - start else run - start
+
+
+def read_dense(array: Any, rows: Rows, genes: Genes) -> csr_matrix:
+    """Rows of anything that can be sliced, a piece at a time."""
+    blocks = []
+    for start, stop, within in runs(rows, lambda row: row.astype(np.int64) * array.shape[1]):
+        block = array[start:stop]
+        blocks.append(compress(block if within is None else block[within], genes))
+    return stack(blocks)
+
+
+def pieces(array: Any) -> Iterator[np.ndarray]:
+    """The values of anything that can be sliced."""
+    step = max(PIECE // int(np.prod(array.shape[1:])), 1)
+    for start in range(0, array.shape[0], step):
+        block = array[start : start + step]
+        yield numbers(block.data if sparse.issparse(block) else np.asarray(block).ravel())
+
+
+@dataclass
+class InMemory:
+    array: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.array.shape
+
+    @cached_property
+    def _by_row(self) -> csr_matrix:
+        return compress(self.array)
+
+    def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
+        if not sparse.issparse(self.array):
+            return read_dense(self.array, rows, genes)
+        whole = self._by_row
+        found = runs(rows, whole.indptr.take)
+        return stack([compress(whole[a:b] if within is None else whole[a + within], genes) for a, b, within in found])
+
+    def values(self) -> Iterator[np.ndarray]:
+        return pieces(self.array.data if sparse.issparse(self.array) else self.array)
+
+    def portable(self, rows: slice) -> tuple[Matrix, slice]:
+        return InMemory(self.read(rows)), slice(0, rows.stop - rows.start)
+
+
+@dataclass
+class Deferred:
+    """A Dask array, of dense or sparse chunks."""
+
+    array: Any
+    scheduler: str | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.array.shape
+
+    def _chunks(self) -> Iterator[tuple[int, int]]:
+        return pairwise(np.cumsum([0, *self.array.chunks[0]]).tolist())
+
+    def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
+        wanted = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        blocks = []
+        for start, stop in self._chunks():
+            if len(here := wanted[slice(*np.searchsorted(wanted, [start, stop]))]):
+                block = self.array[int(here[0]) : int(here[-1]) + 1].compute(scheduler=self.scheduler)
+                blocks.append(InMemory(block).read(here - here[0], genes))
+        return stack(blocks)
+
+    def values(self) -> Iterator[np.ndarray]:
+        for start, stop in self._chunks():
+            yield from InMemory(self.array[start:stop].compute(scheduler=self.scheduler)).values()
+
+    def portable(self, rows: slice) -> tuple[Matrix, slice]:
+        from dask import optimize
+
+        (part,) = optimize(self.array[rows])
+        # Chunks persisted on a cluster can be fetched only through its scheduler.
+        persisted = "distributed" in sys.modules and sys.modules["distributed"].futures_of(part)
+        return Deferred(part, None if persisted else "synchronous"), slice(0, part.shape[0])
+
+
+@dataclass
+class Narrowed:
+    """Some columns of another matrix."""
+
+    whole: Matrix
+    kept: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.whole.shape[0], len(self.kept)
+
+    def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
+        return self.whole.read(rows, self.kept if genes is None else self.kept[genes])
+
+    def values(self) -> Iterator[np.ndarray]:
+        return (block.data for _, block in blocks(self))
+
+    def portable(self, rows: slice) -> tuple[Matrix, slice]:
+        whole, rows = self.whole.portable(rows)
+        return Narrowed(whole, self.kept), rows
+
+
+def blocks(matrix: Matrix, genes: Genes = None) -> Iterator[tuple[int, csr_matrix]]:
+    """The whole matrix as (first row, rows)."""
+    cells, width = matrix.shape
+    step = max(4 * PIECE // width, 1)
+    for start in range(0, cells, step):
+        yield start, matrix.read(slice(start, min(start + step, cells)), genes)

@@ -1,0 +1,108 @@
+"""What a matrix's values are (counts, logarithms, intensities), and the way back to counts."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+BASES = (None, math.e, 2.0, 10.0)
+LARGEST_LOG = 21.0  # log2 of a million counts is 19.9
+CLOSE = 0.02  # to a whole number, allowing for values that were rounded in a text file
+SMALLEST_COUNTS = 8  # a cell's smallest count is looked for up to here
+
+
+@dataclass(frozen=True)
+class Scale:
+    base: float | None = None  # the values are log(1 + x) in this base
+    normalised: bool = False  # x is whole counts times a factor for each cell
+    counted: bool = True
+    whole: bool = False
+
+    def __str__(self) -> str:
+        if not self.counted:
+            return "0/1 markers" if self.whole else "intensities"
+        if self.base is None and not self.normalised:
+            return "counts" if self.whole else "fractional counts"
+        logged = "" if self.base is None else "log1p-" if self.base == math.e else f"log{self.base:g}-"
+        return f"{logged}normalised values, turned back into {'counts' if self.normalised else 'a linear scale'}"
+
+    def undo(self, block: csr_matrix) -> csr_matrix:
+        """float32 values on a linear scale. With `normalised`, the block must have all the genes."""
+        if self.normalised:
+            block = _as_counts(_linear(block, self.base))[0]
+        elif self.base is not None:
+            block = _linear(block, self.base)
+        return csr_matrix((block.data.astype(np.float32, copy=False), block.indices, block.indptr), shape=block.shape)
+
+
+def _linear(block: csr_matrix, base: float | None) -> csr_matrix:
+    block = block.astype(np.float64)
+    block.eliminate_zeros()
+    if base is not None:
+        block.data = np.expm1(block.data * math.log(base))
+    return block
+
+
+def _as_counts(block: csr_matrix) -> tuple[csr_matrix, np.ndarray]:
+    """Each cell divided by the value of one count, and whether that gave whole numbers, for the cells with values."""
+    sizes = np.diff(block.indptr)
+    filled = np.flatnonzero(sizes)
+    starts, sizes = block.indptr[filled], sizes[filled]
+    ratios = block.data / np.repeat(np.minimum.reduceat(block.data, starts), sizes)
+    solved = np.zeros(len(filled), bool)
+    for smallest in range(1, SMALLEST_COUNTS + 1):
+        waiting, lengths = np.flatnonzero(np.repeat(~solved, sizes)), sizes[~solved]
+        counts = ratios[waiting] * smallest
+        nearest = np.rint(counts)
+        near = np.abs(counts - nearest) <= CLOSE + 1e-3 * counts
+        fits = np.logical_and.reduceat(near, np.cumsum(lengths) - lengths)
+        right = np.repeat(fits, lengths)
+        ratios[waiting[right]] = nearest[right]
+        solved[~solved] = fits
+    return csr_matrix((ratios, block.indices, block.indptr), shape=block.shape), solved
+
+
+def _off_steps(cells: csr_matrix) -> np.ndarray:
+    """For each cell, how far its values are from whole multiples of its commonest value, which is mostly one count."""
+    errors = []
+    for values in np.split(cells.data, cells.indptr[1:-1]):
+        levels, times = np.unique(values, return_counts=True)
+        if len(levels) > 1:
+            ratios = levels / levels[times.argmax()]
+            if len(ratios := ratios[ratios > 1.001][:4]):
+                errors.append(np.median(np.abs(ratios - np.rint(ratios).clip(2, 30))))
+    return np.minimum(errors, 0.5)
+
+
+def _same_totals(cells: csr_matrix) -> bool:
+    totals = np.asarray(cells.sum(axis=1)).ravel()
+    totals = totals[totals > 0]
+    return len(totals) > 2 and bool(np.quantile(np.abs(totals / np.median(totals) - 1), 0.75) < 1e-3)
+
+
+def recognise(cells: csr_matrix, largest: float, noted_base: float | None) -> Scale:
+    """The scale of fractional, non-negative values, from some cells and the largest value of all.
+
+    Normalised counts keep their steps, and mostly their equal totals, and either shows only under the right base.
+    Without them, the evidence is scanpy's note and the size of the values.
+    """
+    could_be_logs = largest <= LARGEST_LOG
+    bases = (*BASES, noted_base) if could_be_logs else (None,)
+    linear = {base: _linear(cells, base) for base in bases}
+    errors = {base: _off_steps(values) for base, values in linear.items()}
+    stepped = [base for base in linear if len(errors[base]) and np.quantile(errors[base], 0.25) < CLOSE]
+    if stepped:
+        base = min(stepped, key=lambda base: errors[base].mean())
+        return Scale(base, normalised=bool(_as_counts(linear[base])[1].mean() >= 0.8))
+    for base, values in linear.items():
+        if _same_totals(values):
+            return Scale(base)
+    if could_be_logs and noted_base is not None:
+        return Scale(noted_base)
+    values = linear[None].data
+    if len(values) > 0.8 * np.prod(cells.shape):
+        return Scale(counted=False)
+    # Logarithms have no long tail, and reach past 1.
+    logged = could_be_logs and len(values) and 1 < largest < 20 * values.mean()
+    return Scale(math.e if logged else None)

@@ -1,0 +1,50 @@
+"""One object, file or folder, opened but not loaded. Every format is brought to this shape."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from stamapper.inputs.matrices import Matrix
+
+X, RAW = "X", "raw/X"
+
+
+@dataclass
+class Source:
+    name: str  # for messages, and the section's name where the cells have none
+    names: pd.Index
+    var: pd.DataFrame
+    matrices: dict[str, Matrix]  # by their place in an h5ad file: "X", "raw/X", "layers/counts"
+    columns: list[str]  # of obs
+    column: Callable[[str], pd.Series]  # reads one of them; its index means nothing
+    coordinates: np.ndarray | None = None
+    raw_var: pd.DataFrame | None = None
+    log_base: float | None = None  # where scanpy noted that it took logarithms
+    section_key: str = "section"
+    path: Path | None = None
+    rest: Callable[[], Iterable[tuple[str, Any]]] = tuple  # reads an AnnData's other slots, such as ("uns", {...})
+    copy: Callable[[Path], object] | None = None  # for a current h5ad file: copies it whole
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def var_of(self, key: str) -> pd.DataFrame:
+        return self.raw_var if key == RAW and self.raw_var is not None else self.var
+
+    def obs(self) -> pd.DataFrame:
+        return pd.DataFrame({key: self.column(key).array for key in self.columns}, index=self.names)
+
+
+def text_index(values: object) -> pd.Index:
+    """Names as plain text, without an index name."""
+    return pd.Index(values).astype(str).rename(None)
+
+
+def of_frames(
+    name: str, matrix: Matrix, obs: pd.DataFrame, var: pd.DataFrame, coordinates: np.ndarray | None = None
+) -> Source:
+    return Source(name, text_index(obs.index), var, {X: matrix}, list(obs), obs.__getitem__, coordinates)

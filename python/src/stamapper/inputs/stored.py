@@ -1,0 +1,181 @@
+"""Matrices in HDF5 and zarr files. A file is open only while it is being read."""
+
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_matrix
+
+from stamapper.errors import InputError, StamapperError
+from stamapper.inputs import matrices
+from stamapper.inputs.matrices import Genes, InMemory, Matrix, Rows, compress, numbers, pieces, runs, spans, stack
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a file's reader raises into one line. The readers share no kind of exception."""
+    try:
+        yield
+    except (StamapperError, MemoryError, Warning):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"Cannot read {path}: it is cut short, damaged or in another format ({cause}). Copy or export it again."
+        ) from error
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    """The root group of an HDF5 file or a zarr folder."""
+    with reading(path):
+        if path.is_dir():
+            import zarr
+
+            yield zarr.open_group(path, mode="r")
+        else:
+            with h5py.File(path, "r") as file:
+                yield file
+
+
+@dataclass
+class Stored:
+    path: Path
+    key: str
+    shape: tuple[int, int]
+
+    def values(self) -> Iterator[np.ndarray]:
+        with opened(self.path) as root:
+            node = root[self.key]
+            yield from pieces(node if hasattr(node, "dtype") else node["data"])
+
+    def portable(self, rows: slice) -> tuple[Any, slice]:
+        return self, rows
+
+
+class Dense(Stored):
+    def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
+        with opened(self.path) as root:
+            return matrices.read_dense(root[self.key], rows, genes)
+
+
+@dataclass
+class _Transposed:
+    array: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.array.shape[::-1]
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.array[:, rows].T
+
+
+class DenseByGene(Stored):
+    """Genes are the rows of the stored array, as in loom."""
+
+    def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
+        with opened(self.path) as root:
+            return matrices.read_dense(_Transposed(root[self.key]), rows, genes)
+
+
+def _compressed(node: Any, starts: np.ndarray, width: int) -> csr_matrix:
+    """The consecutive rows of a compressed matrix whose index pointers are `starts`."""
+    span = slice(int(starts[0]), int(starts[-1]))
+    block = csr_matrix(
+        (numbers(node["data"][span]), node["indices"][span], starts - starts[0]), shape=(len(starts) - 1, width)
+    )
+    block.check_format()  # scipy's loops trust the indices
+    return block
+
+
+class ByCell(Stored):
+    """CSR."""
+
+    def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
+        first, last = (rows.start, rows.stop) if isinstance(rows, slice) else (int(rows[0]), int(rows[-1]) + 1)
+        blocks = []
+        with opened(self.path) as root:
+            node = root[self.key]
+            starts = node["indptr"][first : last + 1].astype(np.int64)
+            for start, stop, within in runs(rows, lambda row: starts[row - first]):
+                block = _compressed(node, starts[start - first : stop - first + 1], self.shape[1])
+                blocks.append(compress(block if within is None else block[within], genes))
+        return stack(blocks)
+
+
+class _Spill:
+    """Strips of columns, each in row order in a temporary file, so that reading rows costs only those rows."""
+
+    def __init__(self, strips: Iterable[csr_matrix]) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+        self.strips = [(s.shape[1], [self._put(part) for part in (s.indptr, s.indices, s.data)]) for s in strips]
+
+    def _put(self, values: np.ndarray) -> tuple[int, np.dtype]:
+        offset = self.file.tell()
+        self.file.write(values.data)
+        return offset, values.dtype
+
+    def _get(self, place: tuple[int, np.dtype], start: int, stop: int) -> np.ndarray:
+        values = np.empty(stop - start, place[1])
+        self.file.seek(place[0] + start * values.itemsize)
+        self.file.readinto(values.data)
+        return values
+
+    def read(self, rows: slice) -> Iterator[csr_matrix]:
+        for width, (indptr, indices, data) in self.strips:
+            starts = self._get(indptr, rows.start, rows.stop + 1)
+            span = int(starts[0]), int(starts[-1])
+            arrays = self._get(data, *span), self._get(indices, *span), starts - starts[0]
+            yield csr_matrix(arrays, shape=(len(starts) - 1, width))
+
+
+@dataclass
+class ByGene(Stored):
+    """CSC. Scattered rows take one sweep. Slices come from a copy of their genes that the first slice makes."""
+
+    _copy: tuple[np.ndarray, _Spill] | None = field(default=None, repr=False)
+
+    def _strips(self, genes: np.ndarray) -> Iterator[sparse.csc_matrix]:
+        with opened(self.path) as root:
+            node = root[self.key]
+            starts = node["indptr"][:].astype(np.int64)
+            # A strip by rows costs an index pointer a cell, so with many cells the strips are made larger.
+            sizes = np.diff(starts)[genes] // max(self.shape[0] // 1_000_000, 1)
+            for first, last in spans(np.cumsum(sizes)):
+                strip = []
+                for start, stop, within in runs(genes[first:last], starts.take):
+                    block = _compressed(node, starts[start : stop + 1], self.shape[0])
+                    strip.append(block if within is None else block[within])
+                yield stack(strip).T
+
+    def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
+        held = np.arange(self.shape[1]) if genes is None else np.sort(genes)
+        if isinstance(rows, slice):
+            if self._copy is None or not np.isin(held, self._copy[0]).all():
+                self._copy = held, _Spill(strip.tocsr() for strip in self._strips(held))
+            held = self._copy[0]
+            block = sparse.hstack(list(self._copy[1].read(rows)), format="csr")
+        else:
+            block = sparse.hstack([strip[rows] for strip in self._strips(held)], format="csc")
+        return compress(block, None if genes is None else np.searchsorted(held, genes))
+
+    def portable(self, rows: slice) -> tuple[Matrix, slice]:
+        return InMemory(self.read(rows)), slice(0, rows.stop - rows.start)
+
+
+def anndata_matrix(path: Path, key: str, node: Any) -> Matrix:
+    """The matrix `node`, which is at `key` in an h5ad file or an AnnData zarr folder."""
+    if hasattr(node, "dtype"):
+        return Dense(path, key, node.shape)
+    layout = node.attrs.get("encoding-type") or node.attrs["h5sparse_format"]
+    cells, genes = node.attrs["shape" if "shape" in node.attrs else "h5sparse_shape"]
+    return (ByCell if layout.startswith("csr") else ByGene)(path, key, (int(cells), int(genes)))

@@ -1,0 +1,1 @@
+"""Results to files, a block at a time."""

@@ -43,8 +43,9 @@ dependencies:
   - r-withr
   - r-processx
   - r-remotes
-  - r-hdf5r
   - pandoc
+  - qpdf
+  - uv
   # What the Bioconductor packages need from CRAN.
   - r-magick
   - r-rjson
@@ -56,3 +57,9 @@ dependencies:
   - r-filelock
   - r-bookdown
   - r-biocmanager
+  - r-httr2
+  - r-rcurl
+  - r-runit
+  - r-rvest
+  - r-stringdist
+  - r-xml

@@ -1,0 +1,11 @@
+# The main job from R, with the package in the given library and an engine that reticulate provides.
+installed_in <- commandArgs(trailingOnly = TRUE)
+library(STAMapper, lib.loc = installed_in)
+reticulate::py_require(python_version = "3.11") # the Python that CI has a CPU build of torch for
+
+tissue <- simulate_tissue(n_cells = 600, n_reference = 400)
+query <- annotate(tissue$query, tissue$reference)
+scores <- evaluate(query$truth, query$stamapper_best)
+origin <- reticulate::import("importlib.metadata")$distribution("stamapper")$read_text("direct_url.json")
+cat("Engine from", origin, "\nAccuracy", scores$accuracy, "\n")
+stopifnot(scores$accuracy > 0.8, grepl(file.path(installed_in, "STAMapper", "engine"), URLdecode(origin), fixed = TRUE))

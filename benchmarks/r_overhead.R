@@ -1,0 +1,45 @@
+# The R side of r_overhead.py: `prepare CASE OBJECTS` saves the query in both classes; `CLASS CASE OBJECTS` measures.
+arguments <- as.list(stats::setNames(commandArgs(trailingOnly = TRUE), c("job", "case", "objects")))
+
+memory <- function(field) {
+  as.numeric(gsub("\\D", "", grep(field, readLines("/proc/self/status"), value = TRUE))) / 1024
+}
+
+megabytes <- function(x) as.numeric(utils::object.size(x)) / 2^20
+
+prepare <- function() {
+  data <- reticulate::import("anndata", convert = FALSE)$read_h5ad(file.path(arguments$case, "query.h5ad"))
+  side <- STAMapper:::from_plain(reticulate::import("stamapper.bridge.plain")$to_plain(
+    reticulate::dict(counts = data$X, cells = data$obs, genes = data$var_names, coordinates = data$obsm["spatial"])
+  ))
+  dimnames(side$counts) <- list(side$genes, rownames(side$cells))
+  side$coordinates <- cbind(x = side$coordinates[, 1], y = side$coordinates[, 2])
+  side$cells$section <- factor(paste0("section", side$cells$section))
+  side$cells$truth <- NA
+  save <- function(x, name) {
+    saveRDS(list(x = x, counts = megabytes(unname(side$counts))), file.path(arguments$objects, name), compress = FALSE)
+  }
+  save(STAMapper:::new_seurat(side), "Seurat")
+  save(STAMapper:::new_experiment(side), "SpatialExperiment")
+}
+
+measure <- function() {
+  loadNamespace(arguments$job)
+  saved <- readRDS(file.path(arguments$objects, arguments$job))
+  gc()
+  cat("5", file = "/proc/self/clear_refs") # resets the peak
+  held <- memory("VmRSS")
+  seconds <- system.time(gcFirst = FALSE, {
+    x <- STAMapper::annotate(
+      saved$x, file.path(arguments$case, "reference.h5ad"),
+      label_key = "cell_type", progress = FALSE
+    )
+  })[["elapsed"]]
+  added <- memory("VmHWM") - held
+  # The cell names on the embedding are the object's own strings, which object.size counts again.
+  returned <- megabytes(x) - megabytes(saved$x) - if (arguments$job == "Seurat") megabytes(colnames(x)) else 0
+  figures <- list(seconds = seconds, added = added, returned = returned, counts = saved$counts)
+  cat(jsonlite::toJSON(figures, auto_unbox = TRUE))
+}
+
+if (arguments$job == "prepare") prepare() else measure()

@@ -1,0 +1,68 @@
+#!/usr/bin/env python3
+"""r_overhead.py DIR [RUNS]: what the R call costs beyond the Python call, on a case that enlarge.py wrote to DIR.
+
+Each call runs in a new process that already holds the query (an AnnData, a Seurat object with an image for each
+section, a SpatialExperiment), and gets the reference as a path. The time includes loading the engine, and for R
+starting Python. Memory is the peak beyond what the process held before the call. Linux only.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+R_SIDE = Path(__file__).with_suffix(".R")
+CLASSES = ["Seurat", "SpatialExperiment"]
+
+
+def memory(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def python_call(folder: Path) -> None:
+    import anndata as ad
+
+    query = ad.read_h5ad(folder / "query.h5ad")
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    held, start = memory("VmRSS"), time.perf_counter()
+    import stamapper
+
+    stamapper.annotate(query, folder / "reference.h5ad", label_key="cell_type", progress=False)
+    print(json.dumps({"seconds": time.perf_counter() - start, "added": memory("VmHWM") - held}))
+
+
+def run(*command: str | Path) -> str:
+    environment = os.environ | {"RETICULATE_PYTHON": sys.executable}
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=environment).stdout
+
+
+def main(folder: Path, runs: int) -> None:
+    with TemporaryDirectory() as objects:
+        run("Rscript", R_SIDE, "prepare", folder, objects)
+        commands: dict[str, list[str | Path]] = {"Python": [sys.executable, __file__, folder, "0"]}
+        commands |= {name: ["Rscript", R_SIDE, name, folder, objects] for name in CLASSES}
+        rounds = [{name: json.loads(run(*command)) for name, command in commands.items()} for _ in range(runs)]
+    found = {name: {key: median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in commands}
+    python = found.pop("Python")
+    print(f"Medians of {runs}. Python: {python['seconds']:.1f} s, {python['added']:.0f} MB added")
+    for name, r in found.items():
+        extra = r["added"] - python["added"]
+        print(
+            f"{name}: {r['seconds']:.1f} s, {r['seconds'] / python['seconds']:.2f} times Python's. "
+            f"{extra:.0f} MB more than Python, {extra - r['returned']:.0f} MB apart from the returned values; "
+            f"a sparse copy of the counts is {r['counts']:.0f} MB"
+        )
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (2, 3):
+        sys.exit(__doc__)
+    if sys.argv[2:] == ["0"]:  # the measured Python process
+        python_call(Path(sys.argv[1]))
+    else:
+        main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 3)

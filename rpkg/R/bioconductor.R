@@ -1,0 +1,74 @@
+# SingleCellExperiment and SpatialExperiment objects. Cells are aligned by position, as their names may be missing or
+# repeated.
+
+#' @export
+cell_names.SingleCellExperiment <- function(x) {
+  make.unique(as_names(colnames(x), ncol(x)))
+}
+
+#' @export
+cell_table.SingleCellExperiment <- function(x) {
+  SummarizedExperiment::colData(x)
+}
+
+#' @export
+expression_of.SingleCellExperiment <- function(x, layer, assay) {
+  assays <- as.list(SummarizedExperiment::assays(x, withDimnames = FALSE))
+  if (length(assays) == 0) fail("The object has no assay, so there is nothing to annotate.")
+  names(assays) <- names(assays) %||% seq_along(assays)
+  name <- choose_one(assay %||% layer %||% counts_assay(assays), names(assays), if (is.null(assay)) "layer" else "assay")
+  list(
+    pieces = list(list(matrix = by_column(assays[[name]]), columns = seq_len(ncol(x)), genes = seq_len(nrow(x)))),
+    genes = gene_names(x), gene_table = SummarizedExperiment::rowData(x), source = paste("assay", name)
+  )
+}
+
+gene_names <- function(x) {
+  as_names(rownames(x), nrow(x))
+}
+
+# A position stands in for a missing name.
+as_names <- function(names, count) {
+  names <- names %||% rep(NA_character_, count)
+  replace(names, is.na(names), which(is.na(names)))
+}
+
+# The assay named "counts", or else the first that starts with whole numbers, or else the first.
+counts_assay <- function(assays) {
+  if ("counts" %in% names(assays)) {
+    return("counts")
+  }
+  whole <- vapply(assays, function(values) {
+    first <- as_sparse(values[, seq_len(min(ncol(values), 100)), drop = FALSE])@x
+    isTRUE(all(first >= 0 & first == round(first)))
+  }, NA)
+  names(assays)[[which.max(whole)]]
+}
+
+#' @export
+places_of.SingleCellExperiment <- function(x) {
+  coordinates <- if (methods::is(x, "SpatialExperiment")) {
+    SpatialExperiment::spatialCoords(x)
+  } else {
+    SingleCellExperiment::reducedDims(x, withDimnames = FALSE)[["spatial"]]
+  }
+  samples <- cell_table(x)[["sample_id"]]
+  list(
+    coordinates = if (isTRUE(ncol(coordinates) >= 2)) as.matrix(coordinates[, seq_len(min(ncol(coordinates), 3))]),
+    sections = if (!is.null(samples)) as_factor(samples)
+  )
+}
+
+#' @export
+store.SingleCellExperiment <- function(x, result) {
+  SummarizedExperiment::colData(x) <- with_columns(cell_table(x), result)
+  SummarizedExperiment::rowData(x)[[paste0(result$key, "_module")]] <- gene_modules(result, gene_names(x))
+  SingleCellExperiment::reducedDim(x, result$key) <- result$embedding
+  S4Vectors::metadata(x) <- with_notes(S4Vectors::metadata(x), result)
+  x
+}
+
+#' @export
+stored.SingleCellExperiment <- function(x, key) {
+  list(notes = S4Vectors::metadata(x), embedding = SingleCellExperiment::reducedDims(x, withDimnames = FALSE)[[key]])
+}

@@ -1,0 +1,125 @@
+# What each kind of object provides; seurat.R and bioconductor.R hold the methods.
+
+cell_names <- function(x) UseMethod("cell_names")
+cell_table <- function(x) UseMethod("cell_table")
+# The expression values as `pieces`. Each has a genes-by-cells `matrix`, the column there of each of the object's cells
+# (`columns`), and the place of each of its rows in `genes`.
+expression_of <- function(x, layer, assay) UseMethod("expression_of")
+# `coordinates` and `sections`, each NULL if there are none.
+places_of <- function(x) UseMethod("places_of")
+store <- function(x, result) UseMethod("store")
+stored <- function(x, key) UseMethod("stored")
+
+is_object <- function(x) {
+  need_class(x)
+  inherits(x, c("Seurat", "SingleCellExperiment"))
+}
+
+check_object <- function(x, argument, otherwise = "") {
+  if (!is_object(x)) {
+    fail(
+      "`", argument, "` must be a Seurat, SpatialExperiment or SingleCellExperiment object", otherwise,
+      ", not of class ", class(x)[[1]], "."
+    )
+  }
+}
+
+#' Write an object's counts as an h5ad file
+#'
+#' This is the conversion that [annotate()] uses. It goes through the cells in blocks, and never makes the matrix dense.
+#' The file is written whole or not at all.
+#'
+#' The file holds the counts as `X` (sparse, 32-bit), the plain columns of the cell and gene metadata, the sections as
+#' `obs["section"]`, and the coordinates as `obsm["spatial"]`. Missing cell names become positions, and repeated ones
+#' get a suffix.
+#'
+#' @param x A Seurat, SpatialExperiment or SingleCellExperiment object.
+#' @param path The file to write.
+#' @inheritParams annotate
+#' @return `path`, invisibly.
+#' @examples
+#' tissue <- simulate_tissue(n_cells = 200, n_reference = 100)
+#' write_h5ad(tissue$reference, tempfile(fileext = ".h5ad"))
+#' @export
+write_h5ad <- function(x, path, section_key = NULL, layer = NULL, assay = NULL) {
+  check_object(x, "x")
+  convert(x, as_path(path, "path"), section_key, layer, assay)
+  invisible(path)
+}
+
+# Writes the file, and returns which matrix it took.
+convert <- function(x, path, section_key, layer, assay, metadata = TRUE, block_values = 4e6) {
+  values <- expression_of(x, layer, assay)
+  cells <- cell_names(x)
+  where <- places(x, section_key)
+  columns <- if (metadata) plain_columns(cell_table(x)) else list()
+  columns$section <- where$sections
+  size <- max(block_values %/% max(length(values$genes), 1), 1)
+  block <- function(number) {
+    matrix <- cell_block(values, seq(number * size + 1, min((number + 1) * size, length(cells))))
+    lapply(list(matrix@x, matrix@i, matrix@p), as.array)
+  }
+  if (!dir.exists(dirname(path))) fail("There is no folder ", dirname(path), " to write into.")
+  bridge()$write_h5ad(
+    path,
+    plain_frame(columns, as.list(cells), length(cells)),
+    plain_frame(plain_columns(values$gene_table), as.list(values$genes), length(values$genes)),
+    where$coordinates, block, as.integer(ceiling(length(cells) / size))
+  )
+  values$source
+}
+
+# The sections are the column `section_key`; else the images or samples, if several; else a column named "section".
+places <- function(x, section_key = NULL) {
+  where <- places_of(x)
+  table <- cell_table(x)
+  sections <- if (!is.null(section_key)) {
+    table[[choose_one(section_key, names(table), "section_key")]]
+  } else if (nlevels(where$sections) > 1) {
+    where$sections
+  } else {
+    table[["section"]] %||% where$sections
+  }
+  list(
+    sections = if (!is.null(sections)) as_factor(sections),
+    coordinates = if (!is.null(where$coordinates)) matrix(as.double(where$coordinates), length(cell_names(x)))
+  )
+}
+
+plain_columns <- function(table) {
+  columns <- lapply(as.list(table), function(column) if (inherits(column, "Rle")) as.vector(column) else column)
+  columns <- Filter(function(column) is.atomic(column) && is.null(dim(column)), columns)
+  lapply(stats::setNames(columns, make.unique(as.character(names(columns)))), function(column) {
+    if (is.character(column)) as_factor(column) else column
+  })
+}
+
+as_sparse <- function(x) {
+  if (is.data.frame(x) || inherits(x, "DataFrame")) x <- as.matrix(x)
+  if (is.character(x)) fail("The expression values are text. Convert them to numbers.")
+  if (!is.matrix(x) && !inherits(x, "Matrix")) x <- methods::as(x, "dgCMatrix")
+  methods::as(methods::as(methods::as(x, "CsparseMatrix"), "generalMatrix"), "dMatrix")
+}
+
+# Row-wise and triplet matrices would be scanned whole for each block.
+by_column <- function(x) {
+  need_class(x)
+  if (inherits(x, "sparseMatrix")) as_sparse(x) else x
+}
+
+# A genes-by-cells dgCMatrix of these cells, gathered from the pieces. What no piece holds is zero.
+cell_block <- function(values, cells) {
+  size <- c(length(values$genes), length(cells))
+  block <- NULL
+  for (piece in values$pieces) {
+    columns <- piece$columns[cells]
+    found <- which(!is.na(columns))
+    if (length(found) == 0) next
+    part <- as_sparse(piece$matrix[, columns[found], drop = FALSE])
+    if (length(found) < size[[2]] || !identical(piece$genes, seq_len(size[[1]]))) {
+      part <- Matrix::sparseMatrix(piece$genes[part@i + 1L], rep(found, diff(part@p)), x = part@x, dims = size)
+    }
+    block <- if (is.null(block)) part else block + part
+  }
+  block %||% Matrix::sparseMatrix(integer(), integer(), x = double(), dims = size)
+}

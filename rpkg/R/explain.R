@@ -1,0 +1,151 @@
+# These calls load no torch, so they never need a process of their own.
+ask_here <- function(verb, ...) {
+  ask(verb, list(...))
+}
+
+#' Score labels against the truth
+#'
+#' @param truth The true type of each cell. Cells whose truth is `NA` are not scored.
+#' @param labels A label for each cell, in the same order. Or an annotated object or a result, whose final calls are
+#'   scored.
+#' @param known The reference's types; by default those of an annotated object.
+#' @inheritParams results
+#' @return A list: `accuracy`, `macro_f1`, `weighted_f1`, `cells`, and the data frames `per_type` and `confusion` (true
+#'   types by labels). With `known`, the first three and `per_type` cover the cells of known types only, and there are
+#'   also the accuracies `known`, `novel` and `overall`, and the shares of known cells (`false_novel`) and of other
+#'   cells (`flagged`) that got no known label.
+#' @examples
+#' evaluate(truth = c("T", "T", "B", "NK"), labels = c("T", "B", "B", "novel_1"), known = c("T", "B"))
+#' @export
+evaluate <- function(truth, labels, known = NULL, key = "stamapper") {
+  if (!is.atomic(labels)) {
+    result <- results(labels, key)
+    known <- known %||% names(result$probabilities)
+    labels <- result$cells[[paste0(result$key, "_label")]]
+  }
+  ask_here(
+    "evaluate",
+    truth = as_labels(truth, "truth"), labels = as_labels(labels, "labels"),
+    known = if (!is.null(known)) as.list(as.character(known))
+  )
+}
+
+as_labels <- function(x, argument) {
+  if (is.null(x) || !is.atomic(x)) fail("`", argument, "` must be a vector with one label for each cell.")
+  plain_column(as_factor(x))
+}
+
+#' Write an HTML report
+#'
+#' One offline file: whether the reference fits, the composition of each section, a tissue map, markers, the types that
+#' the panel cannot tell apart, unknown and novel groups, gene modules, and a methods paragraph.
+#'
+#' @inheritParams results
+#' @param path The file to write.
+#' @return `path`, invisibly.
+#' @examples
+#' tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
+#' report(annotate(tissue$query, tissue$reference), tempfile(fileext = ".html"))
+#' @export
+report <- function(x, path, key = "stamapper") {
+  ask_here("report", result = plain_result(x, key), path = as_path(path, "path"))
+  invisible(path)
+}
+
+#' Tables that explain an annotation
+#'
+#' * `top_attention()`: the genes that the classifier attends to most in each type.
+#' * `enrich()`: the gene sets that are over-represented in each gene module, against the genes that were used.
+#' * `gene_similarity()`: the cosine similarity of the embeddings of pairs of genes.
+#' * `similarity_by_sets()`: its percentiles, by the number of gene sets that a pair shares.
+#' * `joint_embedding()`, `gene_embedding()`: the embeddings of reference and query cells, and of genes.
+#' * `reannotate()`: the cells whose existing label the result contradicts, with the marker evidence for each side.
+#'
+#' @inheritParams results
+#' @inheritParams annotate
+#' @param n_genes How many genes to give for each type.
+#' @param gene_sets A GMT file, or a named list of genes.
+#' @param min_genes Sets with fewer genes on the panel are not tested.
+#' @param genes The genes to compare; by default all.
+#' @param umap Whether to add UMAP coordinates.
+#' @param max_cells The size of a sample of the query's cells; by default all.
+#' @param labels The existing labels: the name of a column of the cell metadata, or a label for each cell.
+#' @param label_map A named vector: the reference's names for existing labels that are spelled otherwise.
+#' @return A data frame.
+#' @examples
+#' tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
+#' query <- annotate(tissue$query, tissue$reference)
+#' markers <- top_attention(query, 5)
+#' sets <- split(markers$gene, markers$type)
+#' head(enrich(query, sets))
+#' head(gene_similarity(query))
+#' similarity_by_sets(query, sets)
+#' joint_embedding(query)[1:3, 1:4]
+#' gene_embedding(query)[1:3, 1:4]
+#' head(reannotate(query, "truth"))
+#' @name explain
+NULL
+
+#' @rdname explain
+#' @export
+top_attention <- function(x, n_genes = 10, key = "stamapper") {
+  ask_here("top_attention", data = plain_result(x, key), n_genes = as_option(n_genes))
+}
+
+#' @rdname explain
+#' @export
+enrich <- function(x, gene_sets, min_genes = 3, key = "stamapper") {
+  ask_here("enrich", data = plain_result(x, key), gene_sets = as_sets(gene_sets), min_genes = as_option(min_genes))
+}
+
+#' @rdname explain
+#' @export
+gene_similarity <- function(x, genes = NULL, gene_sets = NULL, key = "stamapper") {
+  ask_here(
+    "gene_similarity",
+    data = plain_result(x, key), genes = if (!is.null(genes)) as.list(as.character(genes)),
+    gene_sets = if (!is.null(gene_sets)) as_sets(gene_sets)
+  )
+}
+
+#' @rdname explain
+#' @export
+similarity_by_sets <- function(x, gene_sets, key = "stamapper") {
+  ask_here("similarity_by_sets", data = plain_result(x, key), gene_sets = as_sets(gene_sets))
+}
+
+#' @rdname explain
+#' @export
+joint_embedding <- function(x, umap = FALSE, max_cells = NULL, seed = 0, key = "stamapper") {
+  ask_here(
+    "joint_embedding",
+    data = plain_result(x, key), umap = umap, max_cells = as_option(max_cells), seed = as_option(seed)
+  )
+}
+
+#' @rdname explain
+#' @export
+gene_embedding <- function(x, umap = FALSE, seed = 0, key = "stamapper") {
+  ask_here("gene_embedding", data = plain_result(x, key), umap = umap, seed = as_option(seed))
+}
+
+#' @rdname explain
+#' @export
+reannotate <- function(x, labels, label_map = NULL, layer = NULL, assay = NULL, key = "stamapper") {
+  check_object(x, "x", " that was annotated")
+  if (is_path(labels)) labels <- cell_table(x)[[choose_one(labels, names(cell_table(x)), "labels")]]
+  folder <- withr::local_tempdir("stamapper-")
+  ask_here(
+    "reannotate",
+    data = plain_result(x, key), labels = as_labels(labels, "labels"), label_map = as_option(label_map),
+    query = query_file(x, folder, NULL, layer, assay)$arguments$query
+  )
+}
+
+as_sets <- function(gene_sets) {
+  if (!is.list(gene_sets)) {
+    return(as_path(gene_sets, "gene_sets"))
+  }
+  if (is.null(names(gene_sets))) fail("`gene_sets` must be a GMT file, or a list of genes with a name for each set.")
+  lapply(gene_sets, function(genes) as.list(as.character(genes)))
+}

@@ -1,0 +1,94 @@
+# R values as trees of text, numbers and arrays, which reticulate carries unchanged. It would otherwise turn a missing
+# string into "NA", and a vector of one into a scalar. stamapper/bridge/plain.py is the other end.
+
+to_plain <- function(x) {
+  if (is.data.frame(x)) {
+    index <- if (.row_names_info(x) > 0) as.list(rownames(x))
+    return(plain_frame(x, index))
+  }
+  if (is.list(x)) {
+    return(lapply(x, to_plain))
+  }
+  if (is.null(x) || is.matrix(x)) {
+    return(x)
+  }
+  if (length(x) == 1 && is.null(dim(x)) && !is.factor(x)) x else plain_column(x)
+}
+
+plain_frame <- function(columns, index, rows = nrow(columns)) {
+  list(
+    .kind = "frame", rows = rows, index = index,
+    names = as.list(names(columns)), columns = unname(lapply(columns, plain_column))
+  )
+}
+
+plain_column <- function(x) {
+  if (is.numeric(x) || is.logical(x) && !anyNA(x)) {
+    return(as.array(if (anyNA(x)) as.double(x) else as.vector(x)))
+  }
+  if (!is.factor(x) && !anyNA(x)) {
+    return(list(.kind = "text", values = as.list(as.character(x))))
+  }
+  x <- as_factor(x)
+  codes <- as.integer(x) - 1L
+  list(.kind = "factor", codes = as.array(replace(codes, is.na(codes), -1L)), levels = as.list(levels(x)))
+}
+
+# Levels in order of appearance, which needs no locale and no sort. NA is never a level.
+as_factor <- function(x) {
+  if (is.factor(x) && !anyNA(levels(x))) {
+    return(x)
+  }
+  x <- as.character(x)
+  factor(x, levels = unique(x))
+}
+
+from_plain <- function(x) {
+  if (!is.list(x)) {
+    return(if (length(dim(x)) == 1) as_column(x) else x)
+  }
+  switch(x[[".kind"]] %||% "list",
+    list = lapply(x, from_plain),
+    text = as_column(as.character(x$values)),
+    factor = {
+      codes <- as.integer(x$codes) + 1L
+      structure(replace(codes, codes == 0L, NA), levels = as.character(x$levels), class = "factor")
+    },
+    frame = {
+      columns <- lapply(x$columns, function(column) c(from_plain(column)))
+      frame <- list2DF(stats::setNames(columns, as.character(x$names)), x$rows)
+      if (!is.null(x$index)) rownames(frame) <- make.unique(as.character(x$index))
+      frame
+    },
+    sparse = methods::new(
+      methods::getClass("dgCMatrix", where = asNamespace("Matrix")),
+      x = as.double(x$x), i = as.integer(x$i), p = as.integer(x$p), Dim = rev(x$shape)
+    )
+  )
+}
+
+# A column of one value keeps its dimension, so that it goes back to Python as a column.
+as_column <- function(x) {
+  if (length(x) == 1) as.array(x) else as.vector(x)
+}
+
+# Arguments as Python takes them: whole numbers as integers, vectors as lists, named ones as dictionaries, NA as None.
+as_option <- function(x) {
+  if (is.null(x) || is.list(x) || length(x) != 1 || !is.null(names(x))) {
+    return(if (!is.null(x)) lapply(x, as_option))
+  }
+  whole <- is.double(x) && isTRUE(x == round(x) && abs(x) <= .Machine$integer.max)
+  if (whole) as.integer(x) else if (!is.na(x)) as.vector(x)
+}
+
+# `gene_map` or `label_map`: a path, or a table of pairs, in which a name can repeat.
+as_pairs <- function(x, argument) {
+  if (is.null(x) || is.data.frame(x)) {
+    return(to_plain(x))
+  }
+  if (is.null(names(x))) {
+    if (!is_path(x)) fail("`", argument, "` must be a named vector, a data frame of two columns, or a file name.")
+    return(path.expand(x))
+  }
+  to_plain(data.frame(from = rep(names(x), lengths(x)), to = as.character(unlist(x, use.names = FALSE))))
+}

@@ -1,0 +1,111 @@
+#' Everything that an annotation found
+#'
+#' Gathers what [annotate()] stored in an object, also after cells were subset or reordered.
+#'
+#' @param x An annotated object, or a result, which is returned as it is.
+#' @param key The `key_added` of the run.
+#' @return A list of class `stamapper_result`, the twin of Python's `Result`:
+#'
+#' * `cells`, `probabilities` and `modules`: data frames with a row for each cell.
+#' * `embedding`: a matrix of cells by dimensions, shared with `info$reference_embedding`.
+#' * `genes` and `attention`: data frames with a row for each gene that was used. scBOL has no attention.
+#' * `tables`: long data frames, such as `markers`, `expression`, `modules`, `module_means`, `confusable`, `training`
+#'   and, for scBOL, `novel` and `consensus`. They describe the run, so they do not change when cells are subset.
+#' * `info`: the version, the settings, the `matrix` that was used, the `unmatched` genes, and the `verdict` on whether
+#'   the reference fits.
+#' * `sections`, `coordinates` and `key`.
+#' @examples
+#' tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
+#' found <- results(annotate(tissue$query, tissue$reference))
+#' found
+#' head(found$tables$markers)
+#' @export
+results <- function(x, key = "stamapper") {
+  if (inherits(x, "stamapper_result")) {
+    return(x)
+  }
+  check_object(x, "x", " that was annotated")
+  kept <- stored(x, key)
+  info <- kept$notes[[key]]
+  table <- cell_table(x)
+  if (!is.list(info) || is.null(kept$embedding) || !all(unlist(info$columns) %in% names(table))) {
+    fail("The object has no whole result under the key \"", key, "\". Run annotate() first, or give its `key_added`.")
+  }
+  parts <- lapply(info$columns, function(columns) {
+    values <- lapply(columns, function(name) if (is.character(table[[name]])) factor(table[[name]]) else table[[name]])
+    list2DF(values, nrow(table))
+  })
+  result <- c(parts, list(
+    embedding = unname(kept$embedding), genes = info$gene_modules, attention = kept$notes[[paste0(key, "_attention")]],
+    info = info[setdiff(names(info), c("columns", "gene_modules"))], key = key
+  ))
+  with_cells(as_result(result), x)
+}
+
+as_result <- function(parts) {
+  parts$tables <- parts$info$tables
+  parts$info$tables <- NULL
+  structure(parts, class = "stamapper_result")
+}
+
+# The engine leaves out what the object knows: the cells' names and places.
+with_cells <- function(result, x) {
+  names <- cell_names(x)
+  for (part in c("cells", "probabilities", "modules", "embedding")) rownames(result[[part]]) <- names
+  section_key <- result$info$section_key
+  result[c("sections", "coordinates")] <- places(x, if (section_key %in% names(cell_table(x))) section_key)
+  result
+}
+
+plain_result <- function(x, key) {
+  result <- unclass(results(x, key))
+  result$info$tables <- result$tables
+  result$tables <- NULL
+  list(.kind = "result", parts = to_plain(result))
+}
+
+#' @export
+print.stamapper_result <- function(x, ...) {
+  statuses <- table(droplevels(x$cells[[paste0(x$key, "_status")]]))
+  cat(
+    "A STAMapper result: ", nrow(x$cells), " cells (", toString(paste(statuses, names(statuses))), "), ",
+    ncol(x$probabilities), " reference types\n", x$info$verdict, "\n",
+    "Parts: ", toString(names(x)), "\nTables: ", toString(names(x$tables)), "\n",
+    sep = ""
+  )
+  invisible(x)
+}
+
+# For each part of a result that goes into the cell metadata: its columns' names there, under their own names.
+column_names <- function(result) {
+  prefixes <- c(cells = "", probabilities = paste0(result$key, "_prob_"), modules = paste0(result$key, "_module_"))
+  Map(function(prefix, part) {
+    stats::setNames(paste0(prefix, names(part), recycle0 = TRUE), names(part))
+  }, prefixes, result[names(prefixes)])
+}
+
+# Stale columns are found by name, since merging objects keeps the columns and drops the notes.
+with_columns <- function(table, result) {
+  prefix <- paste0(result$key, "_")
+  ours <- startsWith(names(table), prefix) &
+    grepl("^(prob_|level_|module_[0-9]+$)", substring(names(table), nchar(prefix) + 1))
+  table <- table[, !ours, drop = FALSE]
+  columns <- column_names(result)
+  for (part in names(columns)) {
+    for (name in names(columns[[part]])) table[[columns[[part]][[name]]]] <- result[[part]][[name]]
+  }
+  table
+}
+
+with_notes <- function(notes, result) {
+  notes[[result$key]] <- c(
+    result$info,
+    list(tables = result$tables, gene_modules = result$genes, columns = column_names(result))
+  )
+  notes[[paste0(result$key, "_attention")]] <- result$attention
+  notes
+}
+
+gene_modules <- function(result, genes) {
+  result$genes[[paste0(result$key, "_module")]][match(genes, rownames(result$genes))]
+}

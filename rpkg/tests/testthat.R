@@ -1,0 +1,4 @@
+library(testthat)
+library(STAMapper)
+
+test_check("STAMapper")

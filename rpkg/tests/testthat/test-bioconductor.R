@@ -1,0 +1,68 @@
+experiment <- function(assays, ...) {
+  needs("SpatialExperiment")
+  SingleCellExperiment::SingleCellExperiment(assays, ...)
+}
+
+test_that("every kind of matrix gives the same file", {
+  needs("DelayedArray")
+  counts <- random_counts()
+  whole <- counts
+  storage.mode(whole) <- "integer"
+  kinds <- list(
+    counts, whole, as.data.frame(counts), S4Vectors::DataFrame(counts), Matrix::Matrix(counts, sparse = FALSE),
+    methods::as(sparse(counts), "RsparseMatrix"), methods::as(sparse(counts), "TsparseMatrix"),
+    DelayedArray::DelayedArray(whole), DelayedArray::DelayedArray(sparse(counts * 2)) / 2
+  )
+  path <- withr::local_tempfile(fileext = ".h5ad")
+  for (kind in kinds) {
+    convert(experiment(list(counts = kind)), path, NULL, NULL, NULL, block_values = 35)
+    expect_identical(as.matrix(read_back(path)$counts), counts)
+  }
+})
+
+test_that("a block that happens to be symmetric is written whole", {
+  counts <- random_counts(5, 5)
+  counts <- unname(counts + t(counts))
+  expect_identical(unname(as.matrix(converted(experiment(list(counts)))$counts)), counts)
+})
+
+test_that("the counts are found under another name, or chosen", {
+  counts <- random_counts()
+  x <- experiment(list(logcounts = log1p(counts), umi = counts))
+  expect_identical(as.matrix(converted(x)$counts), counts)
+  expect_equal(as.matrix(converted(x, layer = "logcounts")$counts), log1p(counts), tolerance = 1e-6)
+  expect_error(converted(x, layer = "counts"), "logcounts, umi", class = "stamapper_input_error")
+})
+
+test_that("coordinates, samples and gene columns come along", {
+  x <- experiments()$query
+  SummarizedExperiment::rowData(x)$symbol <- tolower(rownames(x))
+  file <- converted(x)
+  expect_identical(file$spatial, unname(SpatialExperiment::spatialCoords(x)))
+  expect_identical(as.character(file$obs$section), x$sample_id)
+  expect_identical(as.character(file$var$symbol), tolower(rownames(x)))
+})
+
+test_that("a failed conversion leaves an existing file as it was", {
+  folder <- withr::local_tempdir()
+  path <- file.path(folder, "cells.h5ad")
+  writeLines("earlier", path)
+  expect_error(write_h5ad(experiment(list(counts = matrix("a", 3, 3))), path), "values are text")
+  expect_identical(list.files(folder, all.files = TRUE, no.. = TRUE), "cells.h5ad")
+  expect_identical(readLines(path), "earlier")
+})
+
+test_that("cells with missing or repeated names get the labels that they get in Seurat", {
+  x <- experiments()$query
+  for (names in list(NULL, rep_len(c("a", "b"), ncol(x)))) {
+    colnames(x) <- names
+    labelled <- predict(model(), x, progress = FALSE)
+    expect_s4_class(labelled, "SpatialExperiment")
+    expect_identical(colnames(labelled), names)
+    expect_identical(labelled$stamapper_label, unname(annotated()$stamapper_label))
+    expect_identical(dim(SingleCellExperiment::reducedDim(labelled, "stamapper")), c(400L, 32L))
+  }
+  expect_identical(SummarizedExperiment::rowData(labelled)$stamapper_module, annotated()[["RNA"]][[]]$stamapper_module)
+  expect_identical(S4Vectors::metadata(labelled)$stamapper_attention, annotated()@misc$stamapper_attention)
+  expect_identical(results(labelled[, 9:5])$cells$stamapper_best, labelled$stamapper_best[9:5])
+})

@@ -1,0 +1,88 @@
+rscript <- function(code) {
+  needs("processx", "Seurat")
+  processx::process$new(
+    file.path(R.home("bin"), "Rscript"), c("-e", paste(c("library(STAMapper)", code), collapse = "; ")),
+    stdout = "|", stderr = "2>&1", cleanup_tree = TRUE,
+    env = c("current", RETICULATE_PYTHON = reticulate::py_exe(), R_TESTS = "")
+  )
+}
+
+test_that("the engine is required by its path, never by its name alone", {
+  required <- grep("stamapper", reticulate::py_require()$packages, value = TRUE)
+  expect_true(file.exists(file.path(utils::URLdecode(sub("^stamapper @ file://", "", required)), "pyproject.toml")))
+  expect_identical(engine_requirement("/my lib/50%25#/engine"), "stamapper @ file:///my%20lib/50%2525%23/engine")
+  expect_identical(engine_requirement("C:/R/engine"), "stamapper @ file:///C:/R/engine")
+})
+
+test_that("an engine of another version is explained", {
+  expect_error(check_version("9.0.0"), "but 9.0.0 is in.*pip install .*engine", class = "stamapper_setup_error")
+})
+
+test_that("a clash of libraries is explained", {
+  bridge()
+  clash <- "raise ImportError('libstdc++.so.6: version GLIBCXX_3.4.30 not found')"
+  expect_error(explaining(reticulate::py_run_string(clash)), "3.4.30.*isolate = TRUE", class = "stamapper_setup_error")
+})
+
+test_that("doctor reports both languages and the device", {
+  expect_output(doctor(), "R version.*reticulate [0-9].*torch [0-9].*Device: .*The engine is ready")
+})
+
+test_that("macOS isolates the engine unless told otherwise", {
+  expect_identical(c(isolated(NULL, "Darwin"), isolated(NULL, "Linux"), isolated(FALSE, "Darwin")), c(TRUE, FALSE, FALSE))
+  withr::local_options(stamapper.isolate = TRUE)
+  expect_true(isolated(NULL, "Linux"))
+})
+
+test_that("engine errors are R conditions with the engine's message, and leave no files", {
+  sides <- tissue()
+  before <- leftovers()
+  for (isolate in c(FALSE, TRUE)) {
+    expect_error(
+      annotate(sides$query, sides$reference, label_key = "absent", isolate = isolate),
+      "^The reference has no column 'absent'.*cell_type",
+      class = "stamapper_input_error"
+    )
+  }
+  expect_identical(leftovers(), before)
+})
+
+test_that("an isolated engine gives the same result, shows progress, and keeps torch out of R", {
+  path <- withr::local_tempfile()
+  saveRDS(tissue(), path)
+  process <- rscript(c(
+    sprintf("sides <- readRDS(%s)", deparse(path)),
+    "x <- annotate(sides$query, sides$reference, isolate = TRUE)",
+    "invisible(list(report(x, tempfile(fileext = '.html')), reannotate(x, 'truth')))",
+    sprintf("saveRDS(results(x), %s)", deparse(path)),
+    "cat('torch loaded:', 'torch' %in% names(reticulate::import('sys')$modules))"
+  ))
+  output <- process$read_all_output()
+  expect_match(output, "torch loaded: FALSE")
+  expect_match(output, "genes")
+  expect_identical(readRDS(path)$cells$stamapper_label, results(annotated())$cells$stamapper_label)
+  expect_equal(readRDS(path), results(annotated()), tolerance = 1e-3)
+})
+
+for (isolate in c(FALSE, TRUE)) {
+  test_that(paste("Ctrl-C stops training and cleans up, with isolate =", isolate), {
+    process <- rscript(c(
+      "sides <- simulate_tissue(200, 100)",
+      paste("options(stamapper.isolate =", isolate, ")"),
+      "endless <- function() fit(sides$query, sides$reference, config = list(steps = 1e6))",
+      "outcome <- tryCatch(endless(), interrupt = function(condition) 'interrupted')",
+      "children <- length(ps::ps_children(ps::ps_handle()))",
+      "cat('\\nOutcome:', outcome, length(list.files(tempdir(), '^stamapper-')), children)"
+    ))
+    withr::defer(process$kill_tree())
+    output <- ""
+    deadline <- Sys.time() + 300
+    while (!grepl("%|", output, fixed = TRUE) && process$is_alive() && Sys.time() < deadline) {
+      process$poll_io(1000)
+      output <- paste0(output, process$read_output())
+    }
+    process$interrupt()
+    process$wait(120000)
+    expect_match(paste0(output, process$read_output()), "Outcome: interrupted 0 0")
+  })
+}

@@ -65,7 +65,7 @@ class Cells:
 
     def __init__(self, sources: list[Source], layer: str | None, section_key: str | None) -> None:
         self.sources = sources
-        self.paths: list[Path] = [source.path for source in sources if source.path is not None]
+        self.paths: list[Path] = [path for source in sources for path in (source.path, *source.files) if path]
         self.sections = sections.join_sections(sources, section_key)
         self.names = sections.join_names(sources, self.sections)
         self.coordinates = sections.join_coordinates(sources)

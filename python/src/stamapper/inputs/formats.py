@@ -1,30 +1,110 @@
-"""Which reader a path needs."""
+"""Which reader a file or folder needs, and which of a vendor's files belong together."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import anndata as ad
 
-from stamapper.errors import InputError
-from stamapper.inputs import annotated
-from stamapper.inputs.source import Source
+from stamapper.errors import InputError, listed
+from stamapper.inputs import annotated, loom, tables, tenx, text
+from stamapper.inputs.metadata import attach, read_metadata
+from stamapper.inputs.source import Source, stem, suffix
+from stamapper.inputs.stored import existing, opened
 
-One = ad.AnnData | str | os.PathLike[str]
-Data = One | Sequence[One]
+Place = str | os.PathLike[str]
+Data = ad.AnnData | Place | Sequence[ad.AnnData | Place]
+
+# The end of the name of a run's counts, and of its cell metadata; the likeliest first.
+RUNS = {
+    "cell_feature_matrix.h5": ("cells.parquet", "cells.csv.gz", "cells.csv"),
+    "cell_feature_matrix": ("cells.parquet", "cells.csv.gz", "cells.csv"),
+    "cell_by_gene.csv": ("cell_metadata.csv", "cell_metadata.csv.gz"),
+    "exprMat_file.csv": ("metadata_file.csv", "metadata_file.csv.gz"),
+    "filtered_feature_bc_matrix.h5": (),
+    "filtered_gene_bc_matrices_h5.h5": (),
+    "matrix.mtx": (),
+    "filtered_feature_bc_matrix": (),
+    "filtered_gene_bc_matrices": (),
+}
+ZARR_MARKS = (".zgroup", "zarr.json")
 
 
-def open_path(path: Path) -> Source:
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}.")
-    source = annotated.of_store(path, path.stem)
-    source.path = path
-    return source
+def _run_metadata(counts: Path) -> Path | None:
+    name = counts.name.removesuffix(".gz")
+    options = (name.removesuffix(end) + other for end, others in RUNS.items() if name.endswith(end) for other in others)
+    return next((path for path in map(counts.with_name, options) if path.exists()), None)
+
+
+def _counts_in(folder: Path, genome: str | None) -> Path:
+    entries = {path.name.removesuffix(".gz"): path for path in sorted(folder.glob("[!.]*"))}
+    for end in RUNS:
+        found = [path for name, path in entries.items() if name.endswith(end)]
+        if len(found) > 1:
+            raise InputError(f"{folder} holds several runs. Give one of these files, or a list: {listed(found)}.")
+        if found:
+            return found[0]
+    if "outs" in entries:
+        return entries["outs"]
+    if genomes := {name: path for name, path in entries.items() if (path / "genes.tsv").exists()}:
+        return genomes[tenx.one_genome(folder, genomes, genome)]
+    raise InputError(
+        f"{folder} is not the output of Xenium, MERSCOPE, CosMx or Cell Ranger, nor a zarr store. "
+        f"Give the folder or file with the counts. It holds: {listed(entries) or 'nothing'}."
+    )
+
+
+def anndata_at(path: Path) -> Path | None:
+    """Where the AnnData is, if the path is an h5ad file or a zarr store."""
+    if path.is_dir():
+        return annotated.table_of(path) if any((path / mark).exists() for mark in ZARR_MARKS) else None
+    if suffix(path) not in (".h5ad", ".h5", ".hdf5"):
+        return None
+    with opened(path) as root:
+        return path if "obs" in root and "var" in root and "mod" not in root else None
+
+
+def _open_file(path: Path, genome: str | None, metadata: Path | None) -> Source:
+    kind = suffix(path)
+    if kind in (".h5", ".hdf5", ".h5ad"):
+        return tenx.of_h5(path, genome)
+    if kind == ".mtx":
+        return tenx.of_mtx(path, genome)
+    if kind == ".loom":
+        return loom.of_loom(path)
+    if kind in text.SUFFIXES:
+        return tables.of_table(path, None if metadata is None else read_metadata(metadata).index)
+    if kind in (".rds", ".rda", ".rdata"):
+        raise InputError(f"{path} is an R object. Annotate it with the R package STAMapper, or save it as h5ad.")
+    raise InputError(
+        f"Cannot tell the format of {path}. Give .h5ad, .zarr, .h5, .mtx, .loom, .csv, .tsv or .parquet, "
+        "or the output folder of Xenium, MERSCOPE, CosMx or Cell Ranger."
+    )
+
+
+def open_path(path: Path, genome: str | None = None, metadata: Path | None = None) -> Source:
+    if (store := anndata_at(path)) is not None:
+        source = replace(annotated.of_store(store, stem(path)), path=path)
+    elif path.is_dir():
+        inner, folder = open_path(_counts_in(path, genome), genome), path.resolve()
+        name = (folder.parent if folder.name == "outs" else folder).name
+        source = replace(inner, name=name, path=path, files=(*inner.files, *filter(None, [inner.path])))
+    else:
+        source = _open_file(path, genome, metadata)
+    metadata = metadata or _run_metadata(path)
+    return source if metadata is None else attach(source, metadata)
+
+
+def as_list(data: object) -> list[ad.AnnData | Path]:
+    items = list(data) if isinstance(data, list | tuple) else [data]
+    if not items:
+        raise InputError("The list of inputs is empty. Give an AnnData or a path.")
+    for item in items:
+        if not isinstance(item, ad.AnnData | str | os.PathLike):
+            raise InputError(f"Give an AnnData, a path or a list of them, not {type(item).__name__}.")
+    return [item if isinstance(item, ad.AnnData) else existing(item) for item in items]
 
 
 def open_sources(data: Data, role: str) -> list[Source]:
-    items = list(data) if isinstance(data, list | tuple) else [data]
-    return [
-        annotated.of_object(item, role) if isinstance(item, ad.AnnData) else open_path(Path(item).absolute())
-        for item in items
-    ]
+    return [open_path(item) if isinstance(item, Path) else annotated.of_object(item, role) for item in as_list(data)]

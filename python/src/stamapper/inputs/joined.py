@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix
 from stamapper.inputs.cells import Cells
 from stamapper.inputs.matrices import blocks
 from stamapper.inputs.sections import join_genes
-from stamapper.inputs.source import RAW, Source, X
+from stamapper.inputs.source import RAW, Source
 
 
 def annotations(cells: Cells) -> tuple[list[tuple[str, Any]], dict[str, pd.DataFrame]]:
@@ -30,11 +30,12 @@ def annotations(cells: Cells) -> tuple[list[tuple[str, Any]], dict[str, pd.DataF
     return list(slots.items()), tables
 
 
-def stored_blocks(sources: list[Source], key: str = X) -> Iterator[csr_matrix]:
-    """The matrix `key` of all the sources, in blocks of one dtype."""
+def stored_blocks(sources: list[Source], key: str, *, whole: bool = False) -> Iterator[csr_matrix]:
+    """The matrix `key` of all the sources, in blocks of one dtype: bounded ones, or each source `whole`."""
     genes = join_genes([source.var_of(key) for source in sources])[1]
     first_gene = np.zeros(1, np.int64)
     dtype = np.result_type(*(source.matrices[key].read(first_gene, first_gene).dtype for source in sources))
     for source, own in zip(sources, genes, strict=True):
-        for _, block in blocks(source.matrices[key], own if len(sources) > 1 else None):
+        matrix, columns = source.matrices[key], own if len(sources) > 1 else None
+        for _, block in [(0, matrix.read(slice(0, len(source)), columns))] if whole else blocks(matrix, columns):
             yield block.astype(dtype, copy=False)

@@ -108,7 +108,7 @@ def _renaming(label_map: Pairs) -> dict[str, str]:
 
 
 def read_labels(references: list[Cells], label_key: str | Sequence[str] | None, label_map: Pairs = None) -> Labels:
-    """The types of one or more references. `label_map` renames labels at any level; one mapped to nothing is missing."""
+    """The types of one or more references. `label_map` renames labels at any level; one mapped to None is missing."""
     renamed = _renaming(label_map)
     given = None if label_key is None else [label_key] if isinstance(label_key, str) else list(label_key)
     if given is not None and (not given or len(set(given)) < len(given)):

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from stamapper.errors import InputError
+from stamapper.inputs.stored import existing
+from stamapper.inputs.text import read_rows
 
 Pairs = Mapping[Any, Any] | pd.Series | pd.DataFrame | str | os.PathLike[str] | None
 
@@ -17,7 +18,7 @@ def read_pairs(pairs: Pairs, argument: str) -> list[tuple[str, str]]:
     if pairs is None:
         return []
     if isinstance(pairs, str | os.PathLike):
-        pairs = pd.read_csv(Path(pairs), header=None, dtype=str)
+        pairs = read_rows(existing(pairs))
     if isinstance(pairs, pd.DataFrame):
         if pairs.shape[1] != 2:
             raise InputError(f"{argument} has {pairs.shape[1]} columns. Give two: a name, and the name it stands for.")

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from stamapper.errors import InputError
+from stamapper.inputs.limits import check_size
 from stamapper.inputs.matrices import Matrix
 
 X, RAW = "X", "raw/X"
@@ -26,6 +28,7 @@ class Source:
     log_base: float | None = None  # where scanpy noted that it took logarithms
     section_key: str = "section"
     path: Path | None = None
+    files: tuple[Path, ...] = ()  # what is read beside `path`, or inside it
     rest: Callable[[], Iterable[tuple[str, Any]]] = tuple  # reads an AnnData's other slots, such as ("uns", {...})
     copy: Callable[[Path], object] | None = None  # for a current h5ad file: copies it whole
 
@@ -44,7 +47,20 @@ def text_index(values: object) -> pd.Index:
     return pd.Index(values).astype(str).rename(None)
 
 
-def of_frames(
-    name: str, matrix: Matrix, obs: pd.DataFrame, var: pd.DataFrame, coordinates: np.ndarray | None = None
-) -> Source:
-    return Source(name, text_index(obs.index), var, {X: matrix}, list(obs), obs.__getitem__, coordinates)
+def of_matrix(path: Path, matrix: Matrix, names: pd.Index, var: pd.DataFrame) -> Source:
+    """A file with one matrix, and so far no cell metadata."""
+    check_size(str(path), *matrix.shape)
+    if matrix.shape != (len(names), len(var)):
+        raise InputError(
+            f"{path} has {matrix.shape[0]:,} cells by {matrix.shape[1]:,} genes, but names {len(names):,} cells and "
+            f"{len(var):,} genes. Give files from one run."
+        )
+    return Source(stem(path), names, var, {X: matrix}, [], pd.DataFrame().__getitem__, path=path)
+
+
+def stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix

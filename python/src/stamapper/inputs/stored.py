@@ -1,5 +1,6 @@
 """Matrices in HDF5 and zarr files. A file is open only while it is being read."""
 
+import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,13 @@ from stamapper.inputs import matrices
 from stamapper.inputs.matrices import Genes, InMemory, Matrix, Rows, compress, numbers, pieces, runs, spans, stack
 
 
+def existing(given: str | os.PathLike[str]) -> Path:
+    path = Path(given).expanduser().absolute()
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}. Check the path.")
+    return path
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn whatever a file's reader raises into one line. The readers share no kind of exception."""
@@ -25,6 +33,10 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (StamapperError, MemoryError, Warning):
         raise
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: permission denied.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"Cannot read {path}: its text is not UTF-8. Save it as UTF-8.") from error
     except Exception as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(

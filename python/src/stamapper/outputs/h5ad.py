@@ -13,8 +13,9 @@ import pandas as pd
 from stamapper.inputs.annotated import quietly
 from stamapper.inputs.cells import Cells
 from stamapper.inputs.joined import annotations, stored_blocks
+from stamapper.inputs.sections import as_text
 from stamapper.inputs.source import RAW
-from stamapper.result import Result
+from stamapper.result import Result, storable
 
 CHUNK = 1 << 16  # values in an HDF5 chunk
 
@@ -32,10 +33,13 @@ def _plain(value: Any) -> Any:
         return value.rename_categories(value.categories.astype(object))
     if isinstance(value, pd.DataFrame):
         value = value.set_axis(value.index.astype(object)) if isinstance(value.index.dtype, pd.StringDtype) else value
-        value = value.copy(deep=False)
+        value = value.set_axis(storable(list(map(str, value))), axis=1)
         for key, column in value.items():
-            if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype) or column.dtype == object:
-                value[key] = _plain(pd.Categorical(column))
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                value[key] = _plain(column.array)
+            elif column.dtype.kind == "O":
+                complete = pd.api.types.infer_dtype(column) == "string" and not column.hasnans
+                value[key] = column.astype(object) if complete else _plain(as_text(column))
     return value
 
 
@@ -91,8 +95,8 @@ def _write_query(query: Cells, path: Path) -> None:
             _stream_matrix(file, key, query, len(var))
         if RAW in tables:
             file["raw"].attrs.update({"encoding-type": "raw", "encoding-version": "0.1.0"})
-            _put(file, "raw/var", tables[RAW])
-            _put(file, "raw/varm", {})
+            _put(file["raw"], "var", tables[RAW])
+            _put(file["raw"], "varm", {})
 
 
 def _set_columns(frame: h5py.Group, added: Iterable[str], removed: Iterable[str] = ()) -> None:

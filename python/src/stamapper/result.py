@@ -10,7 +10,6 @@ import pandas as pd
 from stamapper.errors import InputError
 
 FORMAT = 1
-STATUSES = ["assigned", "coarse", "unknown", "novel", "low_counts"]
 
 
 def storable(names: list[str]) -> list[str]:

@@ -35,3 +35,5 @@ class Problem:
     n_types: int
     origin: Tensor  # (reference cells,) which of several references a cell is from, 0 .. references - 1
     counted: bool = True  # False for intensities and 0/1 markers, whose total is no library size
+    markers: Tensor | None = None  # (genes,) mask, where genes were selected: markers of a type or a query cluster
+    common: Tensor | None = None  # (genes,) mask, likewise: variable or a marker on both sides

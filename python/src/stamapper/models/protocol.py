@@ -32,6 +32,7 @@ class Classifier(Frozen):
 
     n_novel: int = 0
     spatial_neighbours: int = 0
+    attends: bool = False
 
     def message(self, counts: Tensor) -> Tensor:
         """(cells, a few dozen) values that a cell passes to its spatial neighbours, if `spatial_neighbours` > 0."""
@@ -44,9 +45,9 @@ class Classifier(Frozen):
         """
         raise NotImplementedError
 
-    def attention(self, counts: Tensor, context: Tensor | None) -> Tensor | None:
-        """(cells, genes) weights that the classifier gives to each gene, if the method has any."""
-        return None
+    def attention(self, counts: Tensor, context: Tensor | None) -> Tensor:
+        """(cells, genes) weights that the classifier gives to each gene, if `attends`."""
+        raise NotImplementedError
 
 
 @dataclass

@@ -1,0 +1,3 @@
+from stamapper.cli import main
+
+main(prog_name="stamapper")

@@ -1,0 +1,184 @@
+"""The command line. Everything heavy is imported when a command runs."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import stamapper
+from stamapper.errors import InputError, StamapperError
+from stamapper.explain.commands import COMMANDS
+
+Command = Callable[..., None]
+
+
+class Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StamapperError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Group, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(stamapper.__version__, prog_name="stamapper")
+def main() -> None:
+    """Give cells a type from a labelled reference."""
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def file_option(name: str, about: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(name, type=Path, metavar="PATH", help=about, **settings)
+
+
+querying = options(
+    click.argument("query", type=Path),
+    file_option("--add-query", "A further section of the query; repeat it for more.", multiple=True),
+    file_option("--metadata", "A table of cell metadata, for a QUERY that is a table of counts."),
+    click.option("--genome", help="Which genome to read, from a 10x QUERY with several."),
+    click.option("--section-key", help="The column that names the sections.  [default: section]"),
+    click.option("--layer", help="The matrix to use.  [default: wherever the counts are]"),
+    file_option("--gene-map", "A table of two columns: gene synonyms or orthologs."),
+    click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:1, ..."),
+    click.option("--threads", type=int, help="The most threads to use."),
+    click.option("--progress/--quiet", " /-q", default=True, help="Whether to report on standard error."),
+)
+fitting = options(
+    click.argument("reference", type=Path),
+    file_option("--add-reference", "A further reference; repeat it for more.", multiple=True),
+    click.option(
+        "--label-key", multiple=True, help="The column of cell types; repeat it for a hierarchy, coarse first."
+    ),
+    file_option("--label-map", "A table of two columns: reference labels and their new names."),
+    click.option("--method", type=click.Choice(["stamapper", "scbol"]), default="stamapper", show_default=True),
+    click.option("--n-types", type=int, help="For scbol: the number of types in the query, if known."),
+    click.option("--seed", type=int, default=0, show_default=True),
+    click.option("--config", type=click.Choice(["default", "paper"]), default="default", help="The preset."),
+    click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Change a setting, such as steps=600."),
+)
+labelling = options(
+    file_option("--out", "The .csv, .parquet or .h5ad file to write.", required=True),
+    file_option("--report", "Also write an HTML report."),
+    file_option("--cell-groups", "Also write the CSV that Xenium Explorer imports."),
+    click.option("--key-added", default="stamapper", show_default=True, help="The prefix of the columns."),
+    click.option("--scheduler", "client", metavar="ADDRESS", help="A Dask scheduler to label the cells on."),
+)
+
+
+def query_of(given: dict[str, Any]) -> tuple[Any, list[Path]]:
+    """Take the query's arguments out of `given`. Also returns the files among them."""
+    paths, metadata, genome = [given.pop("query"), *given.pop("add_query")], given.pop("metadata"), given.pop("genome")
+    query = paths if len(paths) > 1 else paths[0]
+    files = [path for path in (*paths, metadata, given["gene_map"]) if path]
+    return (stamapper.read(query, genome=genome, metadata=metadata) if metadata or genome else query), files
+
+
+def references_of(given: dict[str, Any]) -> tuple[list[Path], list[Path]]:
+    """Take the references out of `given`, and leave the fit's arguments as `fit` takes them."""
+    given["config"] = {"preset": given["config"]}
+    for setting in given.pop("settings"):
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set {setting} must have the form NAME=VALUE.")
+        try:
+            given["config"][name] = json.loads(value)
+        except ValueError:
+            given["config"][name] = value
+    given["label_key"] = list(given["label_key"]) or None
+    references = [given.pop("reference"), *given.pop("add_reference")]
+    return references, [path for path in (*references, given["label_map"]) if path]
+
+
+def label(run: Callable[..., Any], query: Any, inputs: list[Path], given: dict[str, Any]) -> None:
+    """Call `run` and write what was asked for. Only a report or cell groups need the whole result in memory."""
+    from stamapper.inputs.cells import open_cells
+    from stamapper.outputs.atomic import check_place
+    from stamapper.outputs.write import check_output, write
+
+    out, report, groups = given.pop("out"), given.pop("report"), given.pop("cell_groups")
+    check_output(out, inputs)
+    if not report and not groups:
+        run(query, out=out, **given)
+        return
+    if report:
+        from stamapper.plots.report import check_report
+
+        check_report(report, inputs)
+    if groups:
+        check_place(groups, inputs)
+        if groups.suffix.lower() != ".csv" or groups.resolve() == out.resolve():
+            raise InputError(f"--cell-groups {groups} must end in .csv, and differ from --out.")
+    result = run(query, inplace=False, **given)
+    write([result], out, open_cells(query, role="query", layer=given["layer"], section_key=given["section_key"]))
+    if groups:
+        stamapper.write_cell_groups(result, groups)
+    if report:
+        stamapper.report(result, report)
+
+
+@main.command()
+@querying
+@fitting
+@labelling
+def annotate(**given: Any) -> None:
+    """Label the cells of QUERY with the types of REFERENCE."""
+    (references, read), (query, files) = references_of(given), query_of(given)
+    label(lambda query, **rest: stamapper.annotate(query, references, **rest), query, files + read, given)
+
+
+@main.command()
+@querying
+@fitting
+@file_option("--out", "The model file to write.", required=True)
+def fit(out: Path, **given: Any) -> None:
+    """Train on QUERY and REFERENCE, and save the model."""
+    from stamapper.outputs.atomic import check_place
+
+    (references, read), (query, files) = references_of(given), query_of(given)
+    check_place(out, files + read)
+    stamapper.fit(query, references, **given).save(out)
+
+
+@main.command()
+@querying
+@click.argument("model", type=Path)
+@labelling
+def predict(model: Path, **given: Any) -> None:
+    """Label the cells of QUERY with a saved MODEL."""
+    loaded = stamapper.load(model)
+    query, files = query_of(given)
+    label(loaded.predict, query, [*files, model], given)
+
+
+@main.command()
+@file_option("--report", "The HTML file to write.", default="stamapper-demo.html", show_default=True)
+def demo(report: Path) -> None:
+    """Annotate a simulated tissue and write its report."""
+    from stamapper.plots.report import check_report
+
+    check_report(report, [])
+    query, reference = stamapper.simulate(n_cells=10_000, n_types=8, n_novel=1)
+    result = stamapper.annotate(query, reference, label_key="cell_type")
+    scores = stamapper.evaluate(query.obs["truth"], result)
+    click.echo(result)
+    click.echo(f"On this simulated tissue, {scores['known']:.1%} of the cells of known types got the right one,")
+    click.echo(f"and {scores['flagged']:.1%} of the type that the reference lacks were marked unknown.")
+    click.echo(f"Report: {stamapper.report(result, report, title='A simulated tissue')}")
+
+
+@main.command()
+def doctor() -> None:
+    """Check the installation."""
+    from stamapper.doctor import doctor
+
+    click.echo(doctor())

@@ -1,0 +1,1 @@
+"""STAMapper: a graph network over cells and genes (Shen et al. 2025)."""

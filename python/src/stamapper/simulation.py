@@ -74,7 +74,7 @@ def simulate(
     )
 
     sections = np.arange(n_cells) * n_sections // n_cells
-    places = [_section(size, n_types, n_novel, rng) for size in np.bincount(sections)]
+    places = [_section(size, n_types, n_novel, rng) for size in np.bincount(sections).tolist()]
     coordinates, types, neighbours = (np.concatenate(part) for part in zip(*places, strict=True))
     labels = {
         "truth": pd.Categorical.from_codes(types, names),
@@ -84,8 +84,8 @@ def simulate(
         _counts(measured, types, neighbours, max(0.8 * n_genes, 30), rng),
         obs=pd.DataFrame(labels, index=[f"cell_{number}" for number in range(n_cells)]),
         var=pd.DataFrame(index=genes),
-        obsm={"spatial": coordinates},
     )
+    query.obsm["spatial"] = coordinates
     return query, reference
 
 

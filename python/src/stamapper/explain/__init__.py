@@ -1,0 +1,1 @@
+"""Tables that explain a finished result. They need neither the model nor torch."""

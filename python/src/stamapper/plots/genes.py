@@ -1,0 +1,148 @@
+"""Markers, attention, modules and gene similarity."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.markers import MarkerStyle
+
+from stamapper.explain.gene_sets import GeneSets
+from stamapper.explain.genes import chosen_genes, similarity_by_sets, top_attention
+from stamapper.explain.source import Annotated, as_result, rows, wide
+from stamapper.plots import canvas, style
+
+HALVES: tuple[Literal["left", "right"], ...] = ("left", "right")
+ABOUT = 60  # genes that a figure shows unless told otherwise
+
+
+def _per_group(n_genes: int | None, groups: int) -> int:
+    return n_genes or int(np.clip(ABOUT // groups, 1, 5))
+
+
+def markers(
+    data: Annotated,
+    genes: Iterable[str] | None = None,
+    *,
+    n_genes: int | None = None,
+    ax: Axes | None = None,
+    key: str = "stamapper",
+) -> Figure:
+    """A dot plot in which the left half of each dot is the reference and the right half the query.
+
+    By default it shows the reference's `n_genes` best markers of each type, and the query's of its other groups.
+    """
+    result = as_result(data, key)
+    groups = style.in_order(result.tables["groups"]["group"], result)
+    if genes is None:
+        reference, query = (rows(result, "markers", dataset) for dataset in style.DATASETS)
+        table = pd.concat([reference, query[~query["group"].isin(result.info["types"])]])
+        table = table[table["rank"] <= _per_group(n_genes, len(groups))]
+        genes = [gene for group in groups for gene in table["gene"][table["group"] == group]]
+        genes = genes or result.genes.index[:ABOUT]
+    layout = pd.DataFrame(index=groups, columns=chosen_genes(result, genes))
+    width, height = canvas.grid_size(layout, 0.21)
+    figure, [panel] = canvas.panels(ax, (width + 0.4, height))
+    y, x = np.indices(layout.shape).reshape(2, -1)
+    keys, area = [], 170
+    for (dataset, colour), half in zip(style.DATASETS.items(), HALVES, strict=True):
+        mean, fraction = (
+            wide(result, "expression", dataset, "gene", value).reindex_like(layout).fillna(0)
+            for value in ("mean", "fraction")
+        )
+        shades = LinearSegmentedColormap.from_list(dataset, ["#eeeeee", colour])
+        paint = shades((mean / mean.max().clip(lower=1e-9)).to_numpy().ravel())
+        panel.scatter(x, y, area * fraction.to_numpy().ravel(), paint, marker=MarkerStyle("o", half), linewidths=0)
+        keys.append(Line2D([], [], color=colour, marker="o", fillstyle=half, ms=11, mew=0, ls="", label=dataset))
+    for share in (0.2, 0.6, 1):
+        size = (area * share) ** 0.5
+        keys.append(Line2D([], [], color="grey", marker="o", ms=size, mew=0, ls="", label=f"in {share:.0%} of cells"))
+    title = "Darker is a higher\nmean for that gene"
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "labelspacing": 0.9}
+    panel.legend(handles=keys, title=title, frameon=False, fontsize=canvas.FONT, title_fontsize=canvas.FONT, **place)
+    canvas.ticks(panel, layout.columns, groups)
+    panel.set(xlim=(-0.7, layout.shape[1] - 0.3), ylim=(len(groups) - 0.3, -0.7))
+    panel.spines[:].set_color("#cccccc")
+    return figure
+
+
+def attention(
+    data: Annotated,
+    genes: Iterable[str] | None = None,
+    *,
+    n_genes: int | None = None,
+    ax: Axes | None = None,
+    key: str = "stamapper",
+) -> Figure:
+    """A heat map of the classifier's mean attention, by default to the `n_genes` top genes of each type."""
+    result = as_result(data, key)
+    top = top_attention(result, _per_group(n_genes, len(result.info["types"])))
+    table = result.attention.loc[chosen_genes(result, top["gene"] if genes is None else genes), top["type"].unique()].T
+    figure, [panel] = canvas.panels(ax, canvas.grid_size(table, 0.2))
+    canvas.heat(panel, table / table.max().clip(lower=1e-12), "attention, relative to\nthe gene's highest", "Purples")
+    return figure
+
+
+def modules(data: Annotated, *, least: float = 0.3, ax: Axes | None = None, key: str = "stamapper") -> Figure:
+    """The graph of reference types, gene modules and query labels.
+
+    A line joins a group to each module whose mean score in it is at least `least`, and widens with that score.
+    A node's area follows its cells or genes.
+    """
+    result = as_result(data, key)
+    table, colours = result.tables["modules"].set_index("module"), style.colours(result)
+    peaks = table["query_peak"].where(table["scope"] != "reference", table["reference_peak"])
+    table = table.iloc[np.argsort(pd.Index(list(colours)).get_indexer(peaks), kind="stable")]
+    height = max(3.5, 1.3 * canvas.ROW * len(colours), 2 * canvas.ROW * len(table))
+    figure, [panel] = canvas.panels(ax, (5 + 2 * canvas.inches(colours), height))
+    middle = _spread(table.index)
+    along = np.linspace(0, 1, 30)
+    for dataset, x, align in (("reference", -1, "right"), ("query", 1, "left")):
+        cells = rows(result, "groups", dataset).astype({"group": str}).set_index("group")["cells"]
+        places = _spread(style.in_order(cells.index, result))
+        for group, module, score in rows(result, "module_means", dataset).query("score >= @least").to_numpy():
+            y = middle[module] + (places[group] - middle[module]) * along**2 * (3 - 2 * along)
+            panel.plot(x * along, y, color=colours[group], lw=min(2 * score, 6), alpha=0.6, zorder=1)
+        area = 15 + 130 * cells[places.index] / cells.max()
+        panel.scatter(np.full(len(places), x), places, area, [colours[group] for group in places.index], zorder=2)
+        for group, place in places.items():
+            panel.text(1.08 * x, place, canvas.plain(group), ha=align, va="center", fontsize=canvas.FONT)
+        panel.text(x, 0, dataset, ha="center", va="bottom", fontsize=canvas.FONT + 1, weight="bold")
+    for scope, members in table.groupby("scope", observed=True):
+        area, fill = 130 + 200 * members["genes"] / table["genes"].max(), style.SCOPES[str(scope)]
+        panel.scatter(np.zeros(len(members)), middle[members.index], area, fill, edgecolors="#555555", zorder=2)
+    for module, place in middle.items():
+        panel.text(0, place, str(module), ha="center", va="center_baseline", fontsize=canvas.FONT)
+    panel.text(0, 0, "module", ha="center", va="bottom", fontsize=canvas.FONT + 1, weight="bold")
+    keys = [
+        Line2D([], [], marker="o", ls="", ms=8, mfc=fill, mec="#555555", label=scope)
+        for scope, fill in style.SCOPES.items()
+        if scope in set(table["scope"])
+    ]
+    panel.legend(
+        handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=5, frameon=False, fontsize=canvas.FONT
+    )
+    panel.set(xlim=(-1.08, 1.08), ylim=(1, 0))
+    panel.set_axis_off()
+    return figure
+
+
+def _spread(names: Iterable[str]) -> pd.Series:
+    names = list(names)
+    return pd.Series((np.arange(len(names)) + 0.5) / len(names), names)
+
+
+def similarity(data: Annotated, gene_sets: GeneSets, *, ax: Axes | None = None, key: str = "stamapper") -> Figure:
+    """Box plots of the cosine similarity of gene pairs by the sets that they share, from the 5th to 95th percentile."""
+    table = similarity_by_sets(data, gene_sets, key=key)
+    table["label"] = [f"{row.shared_sets}\n({row.pairs:,})" for row in table.itertuples()]
+    parts = {"p5": "whislo", "p25": "q1", "p50": "med", "p75": "q3", "p95": "whishi"}
+    figure, [panel] = canvas.panels(ax, (4.4, 3.2))
+    paint: dict[str, Any] = {"boxprops": {"facecolor": "#cfe3f2"}, "medianprops": {"color": "black"}}
+    panel.bxp(table.rename(columns=parts).to_dict("records"), showfliers=False, patch_artist=True, widths=0.6, **paint)
+    canvas.chart(panel, "gene sets shared (pairs)", "cosine similarity")
+    return figure

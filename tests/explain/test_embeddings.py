@@ -1,0 +1,27 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+import explained
+import stamapper
+
+
+def test_the_joint_embedding_holds_both_data_sets_without_the_empty_cell():
+    result = explained.result()
+    table = stamapper.joint_embedding(result)
+    query, reference = (table[table["dataset"] == name] for name in ("query", "reference"))
+    assert query.index.tolist() == result.cells.index[1:].tolist()
+    assert query["label"].tolist() == result.column("label")[1:].tolist()
+    np.testing.assert_array_equal(query.filter(like="dim_"), result.embedding[1:])
+    np.testing.assert_array_equal(reference.filter(like="dim_"), result.info["reference_embedding"])
+
+
+def test_composition_counts_every_cell_even_without_a_section():
+    result = explained.result()
+    sections = pd.Categorical([1, 2, None] * 400, categories=[1, 2, 3])
+    table = stamapper.composition(replace(result, sections=sections)).groupby("section", observed=True)
+    assert table["cells"].sum().to_dict() == {"1": 400, "2": 400, "no section": 400}
+    np.testing.assert_allclose(table["share"].sum(), 1)
+    whole = stamapper.composition(replace(result, sections=None)).set_index("label")["cells"]
+    assert whole.to_dict() == result.column("label").astype(str).value_counts().to_dict()

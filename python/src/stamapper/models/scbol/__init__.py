@@ -1,0 +1,1 @@
+"""scBOL: annotation and discovery by two matched sets of prototypes (Zhai et al., 2024)."""

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from stamapper.result import FORMAT, STATUSES, Result
+from stamapper.result import FORMAT, Result
 
 TYPES = ["=SUM(A1)", "L2/3", 'a "b", c', "β cell"]
 
@@ -31,7 +31,7 @@ def result(query):
     cells = {
         "stamapper_label": pd.Categorical.from_codes(best, [*TYPES, "unknown"]),
         "stamapper_best": pd.Categorical.from_codes(np.r_[-1, best[1:]], TYPES),
-        "stamapper_status": pd.Categorical.from_codes(np.zeros(50, int), STATUSES),
+        "stamapper_status": pd.Categorical.from_codes(np.zeros(50, int), ["assigned", "unknown"]),
         "stamapper_confidence": np.r_[np.nan, probabilities.max(axis=1)[1:]].astype(np.float32),
     }
     info = {"format": FORMAT, "version": "0", "section_key": "section", "types": np.array(TYPES, dtype=object)}

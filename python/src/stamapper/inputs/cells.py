@@ -12,15 +12,21 @@ from scipy.sparse import csr_matrix
 
 from stamapper.errors import InputError
 from stamapper.inputs import sections
-from stamapper.inputs.counts import Choice, choose
+from stamapper.inputs.counts import Choice, choose, layer_key
 from stamapper.inputs.formats import Data, open_sources
 from stamapper.inputs.genes import Columns
 from stamapper.inputs.limits import check_size
-from stamapper.inputs.matrices import Matrix, Rows, stack
+from stamapper.inputs.matrices import Matrix, Rows, spans, stack
 from stamapper.inputs.scales import Scale
 from stamapper.inputs.source import Source
 
-RESTORED_AT_ONCE = 1 << 24  # cells times genes
+WHOLE_CELLS = 10_000  # read at a time on all their genes, to undo a normalisation
+
+
+def _batches(rows: Rows) -> list[Rows]:
+    if isinstance(rows, slice):
+        return [slice(at, min(at + WHOLE_CELLS, rows.stop)) for at in range(rows.start, rows.stop, WHOLE_CELLS)]
+    return [rows[at : at + WHOLE_CELLS] for at in range(0, len(rows), WHOLE_CELLS)]
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,10 @@ class _Request:
             return csr_matrix((cells, self.columns.width), dtype=np.float32)
         if not self.scale.normalised:
             return self.columns.place(self.scale.undo(self.matrix.read(self.rows, genes)))
-        whole = self.matrix.read(self.rows)
-        step = max(RESTORED_AT_ONCE // whole.shape[1], 1)
-        parts = [self.scale.undo(whole[start : start + step])[:, genes] for start in range(0, whole.shape[0], step)]
+        parts = []
+        for rows in _batches(self.rows):
+            whole = self.matrix.read(rows)
+            parts += [self.scale.undo(whole[start:stop])[:, genes] for start, stop in spans(whole.indptr[1:])]
         return self.columns.place(stack(parts))
 
     def portable(self) -> "_Request":
@@ -137,7 +144,13 @@ class Cells:
 def open_cells(
     data: Data, *, role: Literal["query", "reference"], layer: str | None = None, section_key: str | None = None
 ) -> Cells:
-    """Open an AnnData, a path or a list of them. No expression value is read yet."""
+    """Open an AnnData, a path or a list of them. No expression value is read yet.
+
+    `layer` and `section_key` are the query's. They apply to a reference only if it has them too.
+    """
     sources = open_sources(data, role)
-    check_size(f"The {role}", sum(map(len, sources)), max(len(source.var_of("raw/X")) for source in sources))
+    if role == "reference":
+        layer = layer if layer is not None and all(layer_key(source, layer) for source in sources) else None
+        section_key = section_key if all(section_key in source.columns for source in sources) else None
+    check_size(f"The {role}", sum(map(len, sources)), max(len(source.var) for source in sources))
     return Cells(sources, layer, section_key)

@@ -79,11 +79,16 @@ def _refusal(source: Source, key: str) -> InputError:
     return InputError(f"{where} is all zero. Give data with counts.")
 
 
+def layer_key(source: Source, layer: str) -> str | None:
+    """The matrix that a user means by `layer`, if the source has it."""
+    keys = (f"layers/{layer}", {"X": X, "raw": RAW, "raw.X": RAW}.get(layer))
+    return next((key for key in keys if key in source.matrices), None)
+
+
 def _candidates(source: Source, layer: str | None) -> list[str]:
     if layer is not None:
-        for key in (f"layers/{layer}", {"X": X, "raw": RAW, "raw.X": RAW}.get(layer)):
-            if key in source.matrices:
-                return [key]
+        if key := layer_key(source, layer):
+            return [key]
         choices = ({RAW: "raw"}.get(key, key.removeprefix("layers/")) for key in source.matrices)
         raise InputError(f"{source.path or source.name} has no layer {layer!r}. Choose from: {listed(choices)}.")
     if not source.matrices:

@@ -1,6 +1,7 @@
 """The reference's cell types."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -61,15 +62,19 @@ def _guess(reference: Cells) -> str:
     raise InputError(f"Say with label_key which column of the reference holds the types: {listed(candidates, 20)}.")
 
 
-def _level(reference: Cells, key: str, renamed: dict[str, str]) -> np.ndarray:
-    """Each cell's label as text, or None."""
+def _spelling(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip()
+
+
+def _level(reference: Cells, key: str, renamed: dict[str, str], met: dict[str, str]) -> np.ndarray:
+    """Each cell's label as text, or None. `met` collects the labels, so that all references spell one alike."""
     if key not in (columns := _columns(reference)):
         raise InputError(f"The reference has no column {key!r}. Set label_key to one of: {listed(columns, 20)}.")
     values = _column(reference, key)
     if fault := _fault(values):
         raise InputError(f"The reference's column {key!r} {fault}. Set label_key to a column of cell types.")
     labels = as_text(values)
-    names = [renamed.get(name.strip(), name) for name in labels.categories]
+    names = [renamed.get(_spelling(name), met.setdefault(_spelling(name), name)) for name in labels.categories]
     return np.array([None if name.strip() in MISSING else name for name in names] + [None], dtype=object)[labels.codes]
 
 
@@ -102,8 +107,8 @@ def _outcomes(names: set[str]) -> tuple[str, str]:
 def _renaming(label_map: Pairs) -> dict[str, str]:
     renamed: dict[str, str] = {}
     for name, to in read_pairs(label_map, "label_map"):
-        if renamed.setdefault(name, to) != to:
-            raise InputError(f"label_map turns {name!r} into both {renamed[name]!r} and {to!r}. Keep one.")
+        if renamed.setdefault(_spelling(name), to) != to:
+            raise InputError(f"label_map turns {name!r} into both {renamed[_spelling(name)]!r} and {to!r}. Keep one.")
     return renamed
 
 
@@ -114,7 +119,10 @@ def read_labels(references: list[Cells], label_key: str | Sequence[str] | None, 
     if given is not None and (not given or len(set(given)) < len(given)):
         raise InputError(f"label_key={given} must name one column, or several different ones from coarse to fine.")
     keys = [given or [_guess(reference)] for reference in references]
-    levels = [[_level(cells, key, renamed) for key in own] for cells, own in zip(references, keys, strict=True)]
+    met: dict[str, str] = {}
+    levels = [[_level(cells, key, renamed, met) for key in own] for cells, own in zip(references, keys, strict=True)]
+    if renamed and met.keys().isdisjoint(renamed):
+        raise InputError(f"label_map renames nothing. Put the references' own labels first: {listed(met.values())}.")
     table = pd.DataFrame(dict(zip(keys[0], map(np.concatenate, zip(*levels, strict=True)), strict=True)))
     starts = np.cumsum([len(reference) for reference in references])[:-1]
     labelled = table.iloc[:, -1].notna().to_numpy()

@@ -74,10 +74,22 @@ def runs(rows: Rows, offsets: Any) -> Iterator[tuple[int, int, np.ndarray | None
         yield start, stop, None if len(run) == stop - start else run - start
 
 
+def _step(array: Any) -> int:
+    """Rows in a piece: whole chunks of a file if they are not too large, so that each is decompressed once."""
+    step = max(PIECE // int(np.prod(array.shape[1:])), 1)
+    chunk = (getattr(array, "chunks", None) or (1,))[0]
+    return min(max(step // chunk, 1) * chunk, 16 * step)
+
+
 def read_dense(array: Any, rows: Rows, genes: Genes) -> csr_matrix:
     """Rows of anything that can be sliced, a piece at a time."""
-    blocks = []
-    for start, stop, within in runs(rows, lambda row: row.astype(np.int64) * array.shape[1]):
+    blocks, step = [], _step(array)
+
+    def offsets(row: np.ndarray) -> np.ndarray:
+        # Skipping rows within a file's chunk saves nothing.
+        return row.astype(np.int64) // step * PIECE if getattr(array, "chunks", None) else row * (PIECE / step)
+
+    for start, stop, within in runs(rows, offsets):
         block = array[start:stop]
         blocks.append(compress(block if within is None else block[within], genes))
     return stack(blocks)
@@ -85,7 +97,7 @@ def read_dense(array: Any, rows: Rows, genes: Genes) -> csr_matrix:
 
 def pieces(array: Any) -> Iterator[np.ndarray]:
     """The values of anything that can be sliced."""
-    step = max(PIECE // int(np.prod(array.shape[1:])), 1)
+    step = _step(array)
     for start in range(0, array.shape[0], step):
         block = array[start : start + step]
         yield numbers(block.data if sparse.issparse(block) else np.asarray(block).ravel())

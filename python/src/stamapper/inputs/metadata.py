@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from stamapper.errors import InputError, listed
+from stamapper.inputs.gene_names import NAME_COLUMN
 from stamapper.inputs.source import Source, text_index
-from stamapper.inputs.text import Table, open_table, read_frame
+from stamapper.inputs.text import Table, as_frame, open_table
 
 IDS = (
     "cellid",
@@ -37,7 +38,7 @@ AXES = (
     "{}um",
     "{}",
 )
-ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
+REFORMATTED_ID = re.compile(r"\d([.,]\d+)?E\+\d+|\d{1,3}([,.\s]\d{3}){2,}", re.IGNORECASE)
 
 
 def plain(name: str) -> str:
@@ -57,39 +58,56 @@ def id_places(table: Table) -> list[int]:
     if "fov" in table.names and "cell_ID" in table.names:
         return [table.names.index("fov"), table.names.index("cell_ID")]
     names = [plain(name) for name in table.names]
-    used = [place for place, name in enumerate(names) if name or not table.preview or table.preview[0][place].strip()]
-    unnamed = [place for place in used if not names[place]][:1]
+    if names[:2] == ["fov", "cellid"]:
+        return [0, 1]
+    seen = {place: [row[place] for row in table.preview] for place in range(len(names))}
+    unnamed = [place for place, name in enumerate(names) if not name and "".join(seen[place] or "?").strip()]
+    text = [place for place, numeric in enumerate(table.numeric) if not numeric]
     # pandas and R write row numbers in an unnamed column, also when there are IDs beside them.
-    if unnamed and not table.numeric[unnamed[0]]:
-        return unnamed
-    named = [names.index(name) for name in IDS if name in names][:1]
-    return named or unnamed or [place for place in used[:1] if not table.numeric[place]]
+    options = [
+        *(place for place in unnamed if place in text),
+        *(names.index(name) for name in IDS if name in names),
+        *(place for place in text if NAME_COLUMN.fullmatch(table.names[place])),
+        *unnamed,
+        *(place for place in text if len(set(seen[place])) > 0.9 * len(seen[place]) or place == 0),
+    ]
+    return options[:1]
+
+
+def _names(path: Path, ids: pd.DataFrame) -> pd.Index:
+    if ids.isna().any(axis=None) or (ids == "").any(axis=None):
+        raise InputError(f"A row of {path} has values but no cell ID. Give each row one, or remove it.")
+    if changed := [name for name in ids[:1000].to_numpy().ravel() if REFORMATTED_ID.fullmatch(name)]:
+        raise InputError(f"A spreadsheet has changed the cell IDs in {path} ({changed[0]}). Use the original file.")
+    first, *others = (
+        part.str.removesuffix(".0") if part[:1000].str.fullmatch(r"\d+\.0").all() else part for _, part in ids.items()
+    )
+    return text_index(first + "_" + others[0] if others else first)
 
 
 def with_ids(table: Table, frame: pd.DataFrame, ids: list[int]) -> pd.DataFrame:
     """A frame whose columns are places in `table`, with the cells' names as its index and the table's names on top."""
-    if ids:
-        names = frame[ids[0]] if len(ids) == 1 else frame[ids[0]] + "_" + frame[ids[1]]
-        if names.hasnans or (frame[ids] == "").any(axis=None):
-            raise InputError(f"A row of {table.path} has values but no cell ID. Give each row one, or remove it.")
-        if rounded := [name for name in names[:1000] if ROUNDED_ID.fullmatch(name)]:
-            raise InputError(
-                f"A spreadsheet rounded the cell IDs in {table.path} ({rounded[0]}). Use the original file."
-            )
-        frame = frame.set_axis(text_index(names)).drop(columns=ids if len(ids) == 1 else [])
-    frame = frame.rename(columns=lambda place: table.names[place]).set_axis(text_index(frame.index))
+    frame = frame.set_axis(_names(table.path, frame[ids]) if ids else text_index(frame.index))
+    frame = frame.drop(columns=ids if len(ids) == 1 else []).rename(columns=table.names.__getitem__)
     return frame.loc[:, (frame.columns != "") & ~frame.columns.duplicated()]
 
 
-def empty_rows(frame: pd.DataFrame) -> np.ndarray:
-    return (frame.isna() | (frame == "")).all(axis=1).to_numpy()
+def empty_rows(frame: pd.DataFrame, among: np.ndarray) -> np.ndarray:
+    empty = among.copy()
+    for _, values in frame.items():
+        if empty.any():
+            empty &= (values.isna() | (values == "")).to_numpy()
+    return empty
 
 
 def read_metadata(path: Path) -> pd.DataFrame:
     table = open_table(path)
     ids = id_places(table) or [0]
-    frame = read_frame(table, range(len(table.names)), text=ids)
-    return with_ids(table, frame[~empty_rows(frame)], ids)
+    places = range(len(table.names))
+    if not (chunks := list(table.batches([], places))):
+        raise InputError(f"{path} has no rows. Give a table with a row for each cell.")
+    frame = as_frame(table, places, chunks, text=ids)
+    return with_ids(table, frame[~empty_rows(frame, np.ones(len(frame), bool))], ids)
 
 
 def with_columns(source: Source, obs: pd.DataFrame) -> Source:

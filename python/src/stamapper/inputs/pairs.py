@@ -24,7 +24,7 @@ def read_pairs(pairs: Pairs, argument: str) -> list[tuple[str, str]]:
             raise InputError(f"{argument} has {pairs.shape[1]} columns. Give two: a name, and the name it stands for.")
         items = list(pairs.itertuples(index=False))
     elif isinstance(pairs, Mapping | pd.Series):
-        items = [(key, one) for key, to in pairs.items() for one in (to if isinstance(to, list | tuple) else [to])]
+        items = [(key, one) for key, to in pairs.items() for one in (to if pd.api.types.is_list_like(to) else [to])]
     else:
         raise InputError(f"{argument} must be a dict or the path of a two-column table, not {type(pairs).__name__}.")
     return [(str(key).strip(), "" if pd.isna(value) else str(value).strip()) for key, value in items]

@@ -87,6 +87,8 @@ def recognise(cells: csr_matrix, largest: float, noted_base: float | None) -> Sc
     Normalised counts keep their steps, and mostly their equal totals, and either shows only under the right base.
     Without them, the evidence is scanpy's note and the size of the values.
     """
+    if not np.any(_as_counts(_linear(cells, None))[0].data != 1):
+        return Scale(normalised=True, counted=False, whole=True)  # each cell has one value, so a marker is on or off
     could_be_logs = largest <= LARGEST_LOG
     bases = (*BASES, noted_base) if could_be_logs else (None,)
     linear = {base: _linear(cells, base) for base in bases}
@@ -103,6 +105,6 @@ def recognise(cells: csr_matrix, largest: float, noted_base: float | None) -> Sc
     values = linear[None].data
     if len(values) > 0.8 * np.prod(cells.shape):
         return Scale(counted=False)
-    # Logarithms have no long tail, and reach past 1.
-    logged = could_be_logs and len(values) and 1 < largest < 20 * values.mean()
+    # Logarithms reach past 1, and vary less than the counts that they come from.
+    logged = could_be_logs and largest > 1 and values.std() < 0.9 * values.mean()
     return Scale(math.e if logged else None)

@@ -14,7 +14,7 @@ from stamapper.inputs.limits import check_size
 from stamapper.inputs.matrices import InMemory, compress, stack
 from stamapper.inputs.metadata import IDS, axes, empty_rows, id_places, plain, with_columns, with_ids
 from stamapper.inputs.source import Source, of_matrix, text_index
-from stamapper.inputs.text import Table, open_table, tidy
+from stamapper.inputs.text import Table, as_frame, open_table
 
 BARCODE = re.compile(r"[ACGT]{8,}|^[a-p]{8}-\d$|^cell[-_ .]?\d+$", re.IGNORECASE)
 NOT_GENES = re.compile(
@@ -24,22 +24,20 @@ NOT_GENES = re.compile(
 TOTALS = ("total", "totals", "sum", "grandtotal")
 
 
-def _sweep(table: Table, genes: list[int], others: dict[int, pa.DataType]) -> tuple[csr_matrix, pd.DataFrame]:
-    """The columns `genes` as a sparse matrix, and the others as a frame. Empty rows are left out."""
+def _sweep(table: Table, genes: list[int], ids: list[int], others: list[int]) -> tuple[csr_matrix, pd.DataFrame]:
+    """The columns `genes` as a sparse matrix, and the rest as a frame. Empty rows are left out."""
     blocks, chunks, blank = [], [], []
-    for columns in table.batches(others | dict.fromkeys(genes, pa.float32())):
-        batch = pa.RecordBatch.from_arrays(columns[len(others) :], [""] * len(genes))
+    for columns in table.batches(genes, ids + others):
+        batch = pa.RecordBatch.from_arrays(columns[: len(genes)], [""] * len(genes))
         values = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
         blocks.append(compress(values).T.tocsr())
-        chunks.append(columns[: len(others)])
+        chunks.append(columns[len(genes) :])
         blank.append(np.isnan(values).all(axis=0) if batch.column(0).null_count else np.zeros(len(batch), bool))
     check_size(str(table.path), sum(map(len, blank)), len(genes))
     counts = stack(blocks)
-    parts = zip(others, zip(*chunks, strict=True), strict=True)
-    frame = pd.DataFrame({place: tidy(pa.chunked_array(part)) for place, part in parts}, pd.RangeIndex(counts.shape[0]))
-    if (empty := np.concatenate(blank)).any():
-        kept = ~(empty & empty_rows(frame))
-        counts, frame = counts[kept], frame[kept].reset_index(drop=True)
+    frame = as_frame(table, ids + others, chunks, text=ids).reindex(pd.RangeIndex(counts.shape[0]))
+    if (empty := empty_rows(frame, np.concatenate(blank))).any():
+        counts, frame = counts[~empty], frame[~empty].reset_index(drop=True)
     return counts, frame
 
 
@@ -67,17 +65,16 @@ def of_table(path: Path, cells: pd.Index | None = None) -> Source:
     if not genes:
         raise InputError(f"{path} has no columns of counts. Give a table of cells by genes, with a header.")
     others = sorted({*rest} - {*genes})
-    types = {place: pa.float64() if names[place] in pair else pa.string() for place in [*ids, *others]}
     genes = [place for place in genes if not is_control(names[place])]
     check_size(str(path), 1, len(genes))
-    counts, frame = _sweep(table, genes, types)
+    counts, frame = _sweep(table, genes, ids, others)
     rows, header = with_ids(table, frame, ids), text_index([names[place] for place in genes])
     if len(rows) and plain(rows.index[-1]) in TOTALS:
         raise InputError(f"The last row of {path} is {rows.index[-1]!r}, which is not a cell. Remove it.")
     if _genes_are_rows(table, ids, cells):
         kept = ~rows.index.map(is_control).to_numpy(bool)
         return of_matrix(path, InMemory(counts[kept].T.tocsr()), header, rows[kept])
-    if len(ids) == 2 and (background := (rows["cell_ID"] == "0").to_numpy()).any():
+    if len(ids) == 2 and (background := np.asarray(rows.index.str.endswith("_0"))).any():
         # CosMx gives each field of view a cell 0, with the transcripts outside all cells.
         counts, rows = counts[~background], rows[~background]
     return with_columns(of_matrix(path, InMemory(counts), rows.index, pd.DataFrame(index=header)), rows)

@@ -3,7 +3,7 @@
 import csv
 import gzip
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -37,12 +37,14 @@ class Table:
     delimiter: str = ","
     decimal: str = "."
 
-    def batches(self, types: dict[int, pa.DataType]) -> Iterator[list[pa.Array]]:
-        """The columns `types`, a bounded number of rows at a time."""
+    def batches(self, counts: Sequence[int], others: Sequence[int]) -> Iterator[list[pa.Array]]:
+        """The columns `counts` as float32, then `others` as text or in parquet's types, a few rows at a time."""
+        types = dict.fromkeys(counts, pa.float32()) | dict.fromkeys(others, pa.string())
         with reading(self.path):
             if suffix(self.path) == ".parquet":
                 for batch in pq.ParquetFile(self.path).iter_batches(max((1 << 23) // len(self.names), 1)):
-                    yield [batch.column(place).cast(kind, safe=False) for place, kind in types.items()]
+                    values = [batch.column(place).cast(pa.float32(), safe=False) for place in counts]
+                    yield values + [batch.column(place) for place in others]
                 return
             places = [str(place) for place in range(len(self.names))]
             block = min(max(len(places) << 10, 1 << 21), 1 << 24) + 32 * len(places)
@@ -112,7 +114,7 @@ def _decimal(path: Path, delimiter: str, numbers: set[str]) -> str:
         raise InputError(
             f"{min(marked)} in {path} may be thousands or a fraction. Save the table with commas between fields."
         )
-    return "," if delimiter != "," and any("," in text for text in marked) else "."
+    return "," if delimiter != "," and any(text.rfind(",") > text.rfind(".") for text in marked) else "."
 
 
 def open_table(path: Path) -> Table:
@@ -138,27 +140,33 @@ def open_table(path: Path) -> Table:
     return Table(path, names, numeric, rows, skip, delimiter, _decimal(path, delimiter, used))
 
 
-def read_frame(table: Table, places: Collection[int], text: Collection[int]) -> pd.DataFrame:
-    """Some columns of a table, with their places as names. The columns `text` stay text, whatever they look like."""
-
-    def kind(place: int) -> pa.DataType:
-        seen = [row[place].strip() for row in table.preview]
-        plain = all(NUMBER.fullmatch(v) and not CODE.fullmatch(v) for v in seen if v not in MISSING)
-        empty = bool(seen) and set(seen) <= set(MISSING)
-        return pa.float64() if table.numeric[place] and plain and not empty and place not in text else pa.string()
-
-    types = {place: kind(place) for place in places}
-    chunks = list(zip(*table.batches(types), strict=True)) or [()] * len(types)
-    columns = {place: pa.chunked_array(parts, types[place]) for place, parts in zip(types, chunks, strict=True)}
-    return pd.DataFrame({place: tidy(column) for place, column in columns.items()})
+def _numbers(column: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
+    """A column of text as numbers, if all of it is numbers."""
+    values = pc.if_else(pc.is_in(column, pa.array(MISSING)), None, column)
+    if decimal == ",":
+        values = pc.replace_substring(pc.replace_substring(values, ".", " "), ",", ".")
+    try:
+        return values.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return column
 
 
-def tidy(column: pa.ChunkedArray) -> pd.Series:
-    """Text without its padding, and whole numbers as integers."""
-    if pa.types.is_string(column.type):
-        return pc.utf8_trim_whitespace(column).to_pandas()
-    values = column.to_pandas()
-    return values.astype("int64") if (values == values.round()).all() and values.abs().max() < 2**53 else values
+def as_frame(table: Table, places: Sequence[int], chunks: list[list[pa.Array]], text: Collection[int]) -> pd.DataFrame:
+    """Batches of the columns `places`, which are their names here. The columns `text` stay text, whatever they hold."""
+    frame = {}
+    for place, parts in zip(places, zip(*chunks, strict=True), strict=True):
+        column = pa.chunked_array(parts)
+        if place in text:
+            column = column.cast(pa.string())
+        if pa.types.is_string(column.type):
+            column = pc.utf8_trim_whitespace(column)
+            coded = any(CODE.fullmatch(row[place].strip()) for row in table.preview)
+            if table.numeric[place] and place not in text and not coded:
+                column = _numbers(column, table.decimal)
+        values = column.to_pandas()
+        whole = values.dtype.kind == "f" and (values == values.round()).all() and values.abs().max() < 2**53
+        frame[place] = values.astype("int64") if whole else values
+    return pd.DataFrame(frame)
 
 
 def read_rows(path: Path) -> pd.DataFrame:

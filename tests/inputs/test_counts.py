@@ -1,0 +1,127 @@
+import anndata as ad
+import numpy as np
+import pytest
+from scipy import sparse
+
+from stamapper.errors import InputError
+from stamapper.inputs.cells import open_cells
+from stamapper.inputs.genes import Columns
+
+RNG = np.random.default_rng(0)
+COUNTS = RNG.poisson(RNG.gamma(0.4, 4, (600, 60)) * RNG.uniform(0.5, 2, (600, 1))).astype(np.float64)
+COUNTS[7] = 0
+
+
+def normalised(values, total=1e4, base=np.e):
+    values = values / np.maximum(values.sum(axis=1, keepdims=True), 1e-9) * total if total else values
+    return (np.log1p(values) / np.log(base) if base else values).astype(np.float32)
+
+
+def opened(values=None, *, layer=None, raw=None, **slots):
+    data = ad.AnnData(values, **slots)
+    if raw is not None:
+        data.raw = ad.AnnData(raw)
+    cells = open_cells(data, role="query", layer=layer)
+    width = len(cells.var)
+    return cells, cells.read(slice(0, len(cells)), Columns(np.arange(width), width)).toarray()
+
+
+LOGS = normalised(COUNTS)
+SCALED = (LOGS - LOGS.mean(axis=0)) / LOGS.std(axis=0)
+
+
+@pytest.mark.parametrize(
+    ("slots", "chosen"),
+    [
+        ({"values": LOGS, "layers": {"counts": COUNTS}}, "layers['counts'] (counts)"),
+        ({"values": 2 * COUNTS, "layers": {"raw_counts": COUNTS}}, "layers['raw_counts'] (counts)"),
+        ({"values": SCALED, "layers": {"a": LOGS, "mine": COUNTS}}, "layers['mine'] (counts)"),
+        ({"values": COUNTS, "layers": {"counts": LOGS}}, "X (counts)"),
+        ({"values": LOGS[:, :9], "raw": COUNTS}, "raw.X (counts)"),
+        ({"values": SCALED, "raw": LOGS}, "raw.X (log1p-normalised values, turned back into counts)"),
+        ({"values": LOGS, "layers": {"unspliced": COUNTS // 2, "seen": COUNTS > 0}}, "X (log1p-normalised"),
+        ({"values": 2 * COUNTS, "layers": {"a": COUNTS}, "layer": "a"}, "layers['a'] (counts)"),
+        ({"values": COUNTS, "layers": {"counts": 2 * COUNTS}, "layer": "X"}, "X (counts)"),
+    ],
+)
+def test_the_counts_are_found(slots, chosen):
+    cells, values = opened(**slots)
+    assert cells.matrix.startswith(chosen)
+    np.testing.assert_array_equal(values, COUNTS)
+
+
+@pytest.mark.parametrize("base", [None, np.e, 2, 10])
+@pytest.mark.parametrize("total", [None, 1, 100, 1e4, 1e6])
+def test_normalised_counts_come_back_also_after_genes_were_dropped(total, base):
+    cells, values = opened(sparse.csr_matrix(normalised(COUNTS, total, base)[:, :40]))
+    assert cells.counted
+    assert (values == COUNTS[:, :40]).all(axis=1).mean() > 0.99
+
+
+def test_logs_rounded_in_a_text_file():
+    assert (opened(LOGS.round(3))[1] == COUNTS).all(axis=1).mean() > 0.99
+
+
+@pytest.mark.parametrize("size", [0.01, 0.2, 5])
+def test_fractional_counts_are_kept_and_their_logs_undone(size):
+    fractional = COUNTS * np.random.default_rng(1).uniform(0.5, 1, COUNTS.shape) * size
+    cells, values = opened(fractional)
+    assert cells.matrix == "X (fractional counts)"
+    np.testing.assert_allclose(values, fractional, rtol=1e-6)
+    linear = normalised(fractional, base=None)
+    for genes in (60, 40):
+        np.testing.assert_allclose(opened(np.log1p(linear)[:, :genes])[1], linear[:, :genes], rtol=1e-5)
+
+
+def test_scanpys_note_gives_the_base_when_the_values_cannot():
+    fractional = COUNTS * np.random.default_rng(1).uniform(0.5, 1, COUNTS.shape)
+    np.testing.assert_allclose(opened(np.log2(1 + fractional), uns={"log1p": {"base": 2}})[1], fractional, rtol=1e-5)
+
+
+def test_markers_and_intensities_are_not_counts():
+    intensities = np.arcsinh(np.random.default_rng(2).lognormal(size=(300, 20)))
+    for given, expected in ((COUNTS > 0, COUNTS > 0), (normalised(COUNTS > 0), COUNTS > 0), (intensities, intensities)):
+        cells, values = opened(given)
+        assert not cells.counted
+        np.testing.assert_allclose(values, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "missing"), (np.inf, "infinite"), (-1, "negative values")])
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csc_matrix])
+def test_one_bad_value_is_found_and_named(value, cause, layout):
+    values = COUNTS.copy()
+    values[599, 31] = value
+    with pytest.raises(InputError, match=f"{cause}.* for 31 in cell 599"):
+        open_cells(ad.AnnData(layout(values)), role="query").check()
+
+
+def test_a_reference_need_not_have_the_querys_layer_or_sections():
+    data = ad.AnnData(COUNTS, layers={"a": 2 * COUNTS})
+    found = [open_cells(data, role="reference", layer=layer, section_key="slice").matrix for layer in "ab"]
+    assert found == ["layers['a'] (counts)", "X (counts)"]
+
+
+def test_nothing_to_use():
+    with pytest.raises(InputError, match="all zero"):
+        opened(0 * COUNTS)
+    with pytest.raises(InputError, match="Choose from: X, a"):
+        opened(COUNTS, layers={"a": COUNTS}, layer="b")
+
+
+def test_the_order_of_cells_and_genes_does_not_change_the_choice():
+    mixed = ad.AnnData(np.vstack([LOGS[:150], normalised(COUNTS[150:] * 0.9 ** COUNTS[:450], base=None) / 1e3]))
+    rng = np.random.default_rng(3)
+    shuffled = (mixed[rng.permutation(600), rng.permutation(60)] for _ in range(6))
+    assert {open_cells(data, role="query").matrix for data in shuffled} == {open_cells(mixed, role="query").matrix}
+
+
+def test_real_data_is_recognised_raw_and_logged(shared):
+    special = {"merfish_hypothalamus_moffitt2018": "fractional counts", "mibi_tnbc_keren2018_binary": "0/1 markers"}
+    paths = sorted((shared / "bench" / "datasets").glob("*.h5ad"))
+    assert len(paths) > len(special)
+    for path in paths:
+        assert open_cells(path, role="query").matrix == f"X ({special.get(path.stem, 'counts')})"
+        if "mibi" not in path.stem:
+            values = ad.read_h5ad(path, backed="r").X[:150].toarray()
+            logs = ad.AnnData(normalised(values, base=2)[:, ::2])
+            assert open_cells(logs, role="query").matrix.startswith("X (log2-normalised")

@@ -28,3 +28,8 @@ def group_means(values: Tensor, groups: Tensor, n_groups: int) -> Tensor:
     """(n_groups, columns) means of the rows in each group; zero for an empty group."""
     sums = values.new_zeros(n_groups, values.shape[1]).index_add_(0, groups, values)
     return sums / torch.bincount(groups, minlength=n_groups).clamp_min(1)[:, None]
+
+
+def shares(values: Tensor) -> Tensor:
+    """Rows scaled to sum to 1. A row of zeros stays zero."""
+    return values / values.sum(dim=-1, keepdim=True).clamp_min(1e-12)

@@ -110,7 +110,7 @@ def fit_pipeline(
             problem, trained, scores, config.unknown, config.unknown_threshold, types, runtime.seed
         )
         tables |= found
-    fit = judge_fit(problem, scores)
+    fit = judge_fit(problem)
     scorer = freeze(problem, trained, scores, config.method, parts, bool(fit.fits))
 
     numbers = Numbers(*(part.cpu().numpy() for part in scorer.derive(counts, scores)))

@@ -27,6 +27,19 @@ class Frozen(torch.nn.Module):
         self.blueprint = blueprint  # JSON values only
 
 
+class Tensors(Frozen):
+    """Frozen state whose blueprint lists its tensors, so that fitting can add them as it goes."""
+
+    def __init__(self, shapes: dict[str, list[int]] | None = None, **blueprint: Any) -> None:
+        super().__init__(shapes=dict(shapes or {}), **blueprint)
+        self.keep(**{name: torch.zeros(shape) for name, shape in self.blueprint["shapes"].items()})
+
+    def keep(self, **tensors: Tensor) -> None:
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.float().contiguous())
+            self.blueprint["shapes"][name] = list(tensor.shape)
+
+
 class Classifier(Frozen):
     """A trained method. A cell's scores depend on that cell and its spatial neighbours alone."""
 

@@ -16,10 +16,11 @@ class StamapperConfig:
     variable_genes: int = 2000
     marker_genes: int = 50
     markers_as_input: bool = False
+    spread_floor: float = 0.5
     # Graph
     edges: tuple[str, ...] = EDGES
-    neighbours: int = 3
-    landmarks: int | None = 256
+    neighbours: int = 2
+    landmarks: int | None = 128
     weighted_edges: bool = True
     spatial_neighbours: int = 0
     # Network
@@ -36,12 +37,11 @@ class StamapperConfig:
     one_cycle: bool = True
     label_smoothing: float = 0.1
     gene_dropout: float = 0.3
-    noise: float = 0.3
     checkpoints_from: int | None = None
     # Adaptation to the query
     composition: bool = True
-    self_training: bool = True
-    count_weight: float = 0.4
+    self_training: float = 1.0
+    guide_weight: float = 0.5
     calibrate: bool = True
     # Unknown cells
     unknown: Literal["auto", "paper", "none"] = "auto"
@@ -52,6 +52,7 @@ class StamapperConfig:
         """The recipe that the authors released."""
         return cls(
             markers_as_input=True,
+            spread_floor=0.0,
             neighbours=5,
             landmarks=None,
             weighted_edges=False,
@@ -65,11 +66,10 @@ class StamapperConfig:
             learning_rate=3e-4,
             one_cycle=False,
             gene_dropout=0.0,
-            noise=0.0,
             checkpoints_from=100,
             composition=False,
-            self_training=False,
-            count_weight=0.0,
+            self_training=0.0,
+            guide_weight=0.0,
             calibrate=False,
             unknown="paper",
         )

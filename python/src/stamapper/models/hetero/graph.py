@@ -1,138 +1,144 @@
-"""The cell-gene graph of one data set: node features, edges to genes, and edges to similar cells."""
+"""The cell-gene graph: node features, edges to genes, and edges to similar cells."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, one_hot, pad
 
 from stamapper.features.graphs import kmeans, nearest, principal_axes
-from stamapper.features.normalise import group_means, log_normalise, median_total
+from stamapper.features.normalise import group_means, log_normalise, median_total, shares
+from stamapper.features.problem import Problem
 from stamapper.models.hetero.config import StamapperConfig
 from stamapper.models.hetero.network import Nodes
-from stamapper.models.protocol import Frozen
+from stamapper.models.protocol import Tensors
 
 COMPONENTS = 30
 LIMIT = 10.0
+SMALLEST_LANDMARK = 8  # cells, on average
 
 
-class Space(Frozen):
+class View(NamedTuple):
+    """Cells in each form that the model reads."""
+
+    counts: Tensor  # (cells, genes) in molecules
+    scaled: Tensor  # (cells, genes) z-scores
+    components: Tensor  # (cells, COMPONENTS)
+    nodes: Nodes
+
+
+class Space(Tensors):
     """Turns one data set's counts into nodes. Its landmarks are kept as directions among principal components."""
 
     mean: Tensor
     scale: Tensor
-    inputs: Tensor
-    genes: Tensor
-    centre: Tensor
+    inputs: Tensor  # (genes,) 1 for an input feature
+    genes: Tensor  # (genes,) 1 for a gene node
     axes: Tensor
+    centre: Tensor
     points: Tensor
 
-    def __init__(self, shapes: dict[str, list[int]], total: float | None, k: int, weighted: bool) -> None:
-        super().__init__(shapes=shapes, total=total, k=k, weighted=weighted)
-        self.total, self.k, self.weighted = total, k, weighted
-        for name, shape in shapes.items():
-            self.register_buffer(name, torch.zeros(shape, dtype=torch.long if name in ("inputs", "genes") else None))
+    def __init__(self, unit: float, total: float | None, k: int, weighted: bool, **rest: Any) -> None:
+        super().__init__(unit=unit, total=total, k=k, weighted=weighted, **rest)
+        self.unit, self.total, self.k, self.weighted = unit, total, k, weighted
 
-    def scaled(self, counts: Tensor) -> Tensor:
-        logged = counts.log1p() if self.total is None else log_normalise(counts, self.total)
+    def logged(self, molecules: Tensor) -> Tensor:
+        return molecules.log1p() if self.total is None else log_normalise(molecules, self.total)
+
+    def standardised(self, logged: Tensor) -> Tensor:
         return logged.sub_(self.mean).mul_(self.scale).clamp_(-LIMIT, LIMIT)
 
-    def place(self, scaled: Tensor) -> Tensor:
-        return normalize(scaled @ self.axes - self.centre, dim=1)
-
     def link(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """Each point's closest landmarks and their shares. A cell that is itself a landmark is not its own neighbour."""
+        """Each point's closest landmarks and their shares. A cell that is a landmark is not its own neighbour."""
         similarity, index = nearest(points, self.points, self.k + 1)
-        share = (similarity < 1 - 1e-6).float()
-        share *= share.cumsum(dim=1) <= self.k
-        return index, share / share.sum(dim=1, keepdim=True).clamp_min(1)
+        others = (similarity < 1 - 1e-6).float()
+        return index, shares(others * (others.cumsum(dim=1) <= self.k))
 
-    def nodes(self, counts: Tensor) -> Nodes:
-        scaled = self.scaled(counts)
-        expressed = scaled.clamp_min(0).mul_(counts.sign()) if self.weighted else counts.sign()
-        return Nodes(columns(scaled, self.inputs), columns(expressed, self.genes), *self.link(self.place(scaled)))
+    def view(self, counts: Tensor, scaled: Tensor) -> View:
+        components = torch.addmm(-self.centre, scaled, self.axes)
+        expressed = scaled.clamp_min(0.1).mul_(counts.sign()) if self.weighted else counts.sign()
+        nodes = Nodes(columns(scaled, self.inputs), columns(expressed, self.genes), *self.link(components))
+        return View(counts, scaled, components, nodes)
+
+    def forward(self, counts: Tensor) -> View:
+        counts = counts / self.unit
+        return self.view(counts, self.standardised(self.logged(counts)))
 
 
-def columns(values: Tensor, which: Tensor) -> Tensor:
-    return values if len(which) == values.shape[1] else values[:, which]
+def columns(values: Tensor, mask: Tensor) -> Tensor:
+    return values if mask.all() else values[:, mask > 0]
 
 
 @dataclass(frozen=True)
 class Graph:
-    cells: Nodes
+    """One data set."""
+
+    space: Space
+    cells: View
     landmarks: Nodes
-    sizes: Tensor  # (landmarks,) cells that each stands for
-    groups: Tensor  # (cells,) the landmark that a cell is part of
+    groups: Tensor  # (cells,) the landmark that each cell is part of
+
+    def by_landmark(self, values: Tensor) -> Tensor:
+        return group_means(values, self.groups, len(self.landmarks.share))
+
+
+def molecule(counts: Tensor, counted: bool) -> float:
+    """The value of one count in data that may be rescaled: a typical cell's smallest. For intensities, the mean."""
+    if not counted:
+        return float(counts.sum() / counts.count_nonzero())
+    return float(counts.masked_fill(counts == 0, torch.inf).amin(dim=1).median())
 
 
 def filtered(nodes: Nodes, labels: Tensor, landmark_labels: Tensor) -> Nodes:
     """Without the edges between different reference types."""
-    share = nodes.share * (landmark_labels[nodes.similar] == labels[:, None])
-    return nodes._replace(share=share / share.sum(dim=1, keepdim=True).clamp_min(1e-6))
+    return nodes._replace(share=shares(nodes.share * (landmark_labels[nodes.similar] == labels[:, None])))
 
 
 def build_graph(
-    counts: Tensor,
-    weights: Tensor,
-    masks: tuple[Tensor, Tensor],
-    counted: bool,
-    config: StamapperConfig,
-    labels: Tensor | None = None,
-) -> tuple[Space, Graph]:
-    """The graph of one data set, with genes z-scored under the cells' `weights`.
-
-    `masks` picks the genes that are input features and those that are nodes.
-    """
-    total = median_total(counts) if counted else None
-    logged = counts.log1p() if total is None else log_normalise(counts, total)
-    weights = weights / weights.sum()
+    counts: Tensor, weights: Tensor, problem: Problem, config: StamapperConfig, labels: Tensor | None = None
+) -> Graph:
+    """The graph of one data set, with its genes z-scored under the cells' `weights`."""
+    unit = molecule(counts, problem.counted)
+    counts = counts / unit
+    space = Space(unit, median_total(counts) if problem.counted else None, config.neighbours, config.weighted_edges)
+    logged, weights = space.logged(counts), shares(weights)
     mean = weights @ logged
-    spread = (weights @ logged.sub_(mean).square_()).sqrt()
-    # A floor under the spread keeps a gene seen in a few cells from outshouting the markers.
-    floor = 0.5 * spread.mean() if config.composition else 0
-    state = {"mean": mean, "scale": (1 + 0.5 * config.composition) / (spread + floor).clamp_min(1e-6)}
-    state |= {"inputs": masks[0].nonzero()[:, 0], "genes": masks[1].nonzero()[:, 0]}
-    space = Space({}, total, config.neighbours, config.weighted_edges)
+    spread = (weights @ (logged - mean).square_()).sqrt()
+    # The floor keeps a gene that is seen in a few cells from outshouting the markers.
+    spread = (spread + config.spread_floor * spread.mean()) / (1 + config.spread_floor)
+    inputs = genes = torch.ones_like(mean)
+    if config.markers_as_input and problem.markers is not None and problem.common is not None:
+        inputs, genes = problem.markers, problem.common
+    space.keep(mean=mean, scale=1 / spread.clamp_min(1e-6), inputs=inputs, genes=genes)
+    scaled = space.standardised(logged)
+    axes = principal_axes(scaled[:: max(len(scaled) // 4000, 1)], COMPONENTS)
+    space.keep(axes=axes, centre=scaled.mean(dim=0) @ axes)
 
-    def keep(**tensors: Tensor) -> None:
-        for name, tensor in tensors.items():
-            space.register_buffer(name, tensor)
-            space.blueprint["shapes"][name] = list(tensor.shape)
-
-    keep(**state)
-    scaled = space.scaled(counts)
-    axes = principal_axes(scaled, COMPONENTS)
-    keep(axes=axes, centre=scaled.mean(dim=0) @ axes)
-    points = space.place(scaled)
+    points = normalize(scaled @ axes - space.centre, dim=1)
     groups = torch.arange(len(counts), device=counts.device)
     if config.landmarks is not None:
-        groups = kmeans(points, max(1, min(config.landmarks, len(counts) // 8)), rounds=4)
-    sizes = torch.bincount(groups)
-    keep(points=normalize(group_means(points, groups, len(sizes)), dim=1))
-    cells = space.nodes(counts)
-    means = (group_means(part, groups, len(sizes)) for part in cells[:2])
-    landmarks = Nodes(*means, *space.link(space.points))
+        groups = kmeans(points, max(min(config.landmarks, len(counts) // SMALLEST_LANDMARK), 1), rounds=4)
+    n = int(groups.max()) + 1
+    space.keep(points=normalize(group_means(points, groups, n), dim=1))
+    cells = space.view(counts, scaled)
+    features, expressed = (group_means(part, groups, n) for part in cells.nodes[:2])
+    landmarks = Nodes(features, expressed, *space.link(space.points))
     if labels is not None:
-        votes = torch.bincount(groups * (labels.max() + 1) + labels, minlength=len(sizes) * int(labels.max() + 1))
-        majority = votes.view(len(sizes), -1).argmax(dim=1)
-        cells, landmarks = filtered(cells, labels, majority), filtered(landmarks, majority, majority)
-    return space, Graph(cells, landmarks, sizes.float(), groups)
+        majority = group_means(one_hot(labels).float(), groups, n).argmax(dim=1)
+        cells = cells._replace(nodes=filtered(cells.nodes, labels, majority))
+        landmarks = filtered(landmarks, majority, majority)
+    return Graph(space, cells, landmarks, groups)
 
 
-def joined(query: Graph, reference: Graph) -> Graph:
-    """One graph with the query's cells and landmarks first. The two data sets meet only through the genes."""
+def joined(query: Nodes, reference: Nodes, n_landmarks: int) -> Nodes:
+    """The query's nodes, then the reference's, whose landmarks follow the query's `n_landmarks`."""
+    parts = query, reference._replace(similar=reference.similar + n_landmarks)
 
-    def both(first: Nodes, second: Nodes) -> Nodes:
-        width = max(first.similar.shape[1], second.similar.shape[1])
-        second = second._replace(similar=second.similar + len(query.sizes))
-        padded = [
-            (*n[:2], *(torch.nn.functional.pad(p, (0, width - p.shape[1])) for p in n[2:])) for n in (first, second)
-        ]
-        return Nodes(*(torch.cat(parts) for parts in zip(*padded, strict=True)))
+    def stacked(first: Tensor, second: Tensor) -> Tensor:
+        width = max(first.shape[1], second.shape[1])
+        return torch.cat(
+            [part if part.shape[1] == width else pad(part, (0, width - part.shape[1])) for part in (first, second)]
+        )
 
-    return Graph(
-        both(query.cells, reference.cells),
-        both(query.landmarks, reference.landmarks),
-        torch.cat([query.sizes, reference.sizes]),
-        torch.cat([query.groups, reference.groups + len(query.sizes)]),
-    )
+    return Nodes(*map(stacked, *parts))

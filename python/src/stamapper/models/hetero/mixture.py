@@ -1,64 +1,67 @@
-"""A count model of the query: each type's reference profile, seen through the query's platform."""
+"""A count model of the query: each type's reference profile, seen through the query's platform.
 
-from collections.abc import Callable
+A cell of type k draws its counts in proportion to ``profile[k, g] * factor[g] + level * background``. The gene
+factors, the background and the composition are estimated together, by expectation-maximisation.
+"""
 
 import torch
 from torch import Tensor
 
-from stamapper.features.normalise import group_means
-from stamapper.features.problem import Problem
-from stamapper.models.protocol import Frozen
+from stamapper.features.normalise import group_means, shares
+from stamapper.models.hetero.graph import Graph
 
+POWER = 0.8  # counts come in bursts, so the tenth molecule of a gene says less than the first
 LEVELS = (1 / 3, 1.0, 3.0)  # a cell's background, relative to the usual amount
 ROUNDS = 12
+PRIOR_COUNTS = 30.0  # of the average profile, added to each type's
+REFERENCE_PRIOR = 0.3  # the reference's share in the estimated composition
 
 
-def shares(values: Tensor) -> Tensor:
-    return values / values.sum(dim=-1, keepdim=True).clamp_min(1e-12)
+def damped(counts: Tensor) -> Tensor:
+    """`counts ** POWER`; a power of zero is the slow case, and most counts are zero."""
+    return counts.clamp_min(1e-6).log_().mul_(POWER - 1).exp_().mul_(counts)
 
 
-class Mixture(Frozen):
-    log_profiles: Tensor
-    composition: Tensor
-
-    def __init__(self, n_types: int, n_genes: int) -> None:
-        super().__init__(n_types=n_types, n_genes=n_genes)
-        self.register_buffer("log_profiles", torch.zeros(n_genes, len(LEVELS) * n_types))
-        self.register_buffer("composition", torch.zeros(n_types))
-
-    def forward(self, counts: Tensor) -> Tensor:
-        """(cells, types) log-likelihoods, up to a constant for each cell."""
-        fits = (counts**0.8 @ self.log_profiles).unflatten(1, (len(LEVELS), -1)).logsumexp(dim=1)
-        return fits - fits.mean(dim=1, keepdim=True)
+def log_likelihoods(values: Tensor, log_rates: Tensor) -> Tensor:
+    """(cells, types), up to a constant for each cell, from damped counts and (genes, levels * types) rates."""
+    fits = (values @ log_rates).unflatten(1, (len(LEVELS), -1)).logsumexp(dim=1)
+    return fits - fits.mean(dim=1, keepdim=True)
 
 
-def fit_mixture(problem: Problem, smooth: Callable[[Tensor], Tensor]) -> tuple[Mixture, Tensor]:
-    counts, weights = problem.query.counts**0.8, problem.query.weights[:, None]
-    n_genes = counts.shape[1]
-    sizes = torch.bincount(problem.labels)[:, None]
-    means = group_means(problem.reference.counts**0.8, problem.labels, problem.n_types)
-    profiles = shares(means * sizes + 30 * shares(shares(means).mean(dim=0) + 1e-6)) * means.sum(dim=1, keepdim=True)
-    profiles /= profiles.sum(dim=1).mean()
-    expected = shares(torch.bincount(problem.labels, problem.reference.weights).float())
-    mixture = Mixture(problem.n_types, n_genes).to(counts.device)
-    mixture.composition = 0.7 / problem.n_types + 0.3 * expected
-    factor = (shares(counts.sum(dim=0) + 0.1) / (mixture.composition @ profiles)) ** 0.3
-    factor, background = 0.7 * factor / (mixture.composition @ profiles @ factor), counts.new_tensor(0.3 / n_genes)
-    levels = counts.new_tensor(LEVELS)[:, None, None]
+def type_profiles(counts: Tensor, labels: Tensor) -> Tensor:
+    """(types, genes) mean counts. A type with few counts on the panel keeps a small total, and so more background."""
+    sizes = torch.bincount(labels)[:, None]
+    means = group_means(damped(counts), labels, len(sizes))
+    profiles = shares(means * sizes + PRIOR_COUNTS * shares(shares(means).mean(dim=0) + 1e-6))
+    return profiles * means.sum(dim=1, keepdim=True) / means.sum(dim=1).mean()
+
+
+def fit_mixture(query: Graph, weights: Tensor, profiles: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
+    """The log rates and the query's composition, given the reference's profiles and composition."""
+    values, (n_types, n_genes) = damped(query.cells.counts), profiles.shape
+    levels = values.new_tensor(LEVELS)[:, None, None]
+    observed = shares(weights @ values + 0.1)
+    # A background shaped like the query's mean would let any type explain a query that is mostly one type.
+    shape = shares(observed**0.2)
+    composition = (1 - REFERENCE_PRIOR) / n_types + REFERENCE_PRIOR * expected
+    factor = (observed / (composition @ profiles)) ** 0.3
+    factor, background = 0.7 * factor / (composition @ profiles @ factor), values.new_tensor(0.3)
+
+    def log_rates() -> Tensor:
+        return shares(profiles * factor + levels * background * shape + 1e-3 / n_genes).flatten(0, 1).log().T
+
     for _ in range(ROUNDS):
-        mixture.log_profiles = shares(profiles * factor + levels * background + 1e-3 / n_genes).flatten(0, 1).log().T
-        posterior = (
-            smooth(counts @ mixture.log_profiles).unflatten(1, (len(LEVELS), -1)).logsumexp(dim=1)
-            + mixture.composition.log()
-        ).softmax(dim=1)
-        seen = (posterior * weights).T @ counts + 0.01
+        fits = log_likelihoods(values, log_rates())
+        fits = (fits + query.cells.nodes.gather(query.by_landmark(fits))) / 2
+        posterior = (fits + composition.log()).softmax(dim=1) * weights[:, None]
+        composition = shares(posterior.sum(dim=0) + 1).lerp(expected, REFERENCE_PRIOR)
+        seen = posterior.T @ values + 0.01
         totals = seen.sum(dim=1, keepdim=True)
-        trust = totals.rsqrt() / totals.sqrt().sum()
-        mixture.composition = 0.7 * shares((posterior * weights).sum(dim=0) + 1) + 0.3 * expected
+        trust = totals.rsqrt() / totals.sqrt().sum()  # so that the commonest type does not set every factor
         for _ in range(8):
-            rates = profiles * factor + background
+            rates = profiles * factor + background * shape
             ratio, exposure = trust * seen / rates, trust * totals / rates.sum(dim=1, keepdim=True)
             found, due = factor * (ratio * profiles).sum(dim=0), (exposure * profiles).sum(dim=0)
             factor = (found + 0.005 / n_genes) / (due + 0.005 / n_genes * due.sum() / found.sum())
-            background = (background * ratio.mean(dim=1).sum() / exposure.sum()).clamp_min(1e-3 / n_genes)
-    return mixture, posterior
+            background = (background * (ratio @ shape).sum() / exposure.sum()).clamp_min(1e-3)
+    return log_rates(), composition

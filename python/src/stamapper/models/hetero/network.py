@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding_bag, layer_norm, leaky_relu
 
+from stamapper.features.normalise import shares
 from stamapper.models.hetero.config import EDGES
 
 LAYERS = 2
@@ -29,6 +30,10 @@ class Nodes(NamedTuple):
     def take(self, rows: Tensor) -> "Nodes":
         return Nodes(*(part[rows] for part in self))
 
+    def gather(self, values: Tensor) -> Tensor:
+        """For each cell, the mean of its landmarks' rows of `values`."""
+        return embedding_bag(self.similar, values, per_sample_weights=self.share, mode="sum")
+
 
 class Context(NamedTuple):
     """What the landmarks and the genes send to a cell."""
@@ -36,10 +41,6 @@ class Context(NamedTuple):
     landmarks: Tensor  # (layers, landmarks, width) messages
     genes: Tensor  # (layers, genes, width) messages
     embedding: Tensor  # (genes, width) final gene states
-
-
-def row_means(weights: Tensor) -> Tensor:
-    return weights / weights.sum(dim=1, keepdim=True).clamp_min(1e-6)
 
 
 class Activation(nn.Module):
@@ -121,12 +122,13 @@ class Network(nn.Module):
         return dropout(self.cell_first(self.cell_input(nodes.features)), self.drop, self.training)
 
     def next_cells(self, cells: Tensor, nodes: Nodes, by_cell: Tensor, landmarks: Tensor, genes: Tensor) -> Tensor:
-        similar = embedding_bag(nodes.similar, landmarks, per_sample_weights=nodes.share, mode="sum")
-        return self.cell_hidden(torch.addmm(self.send("cell_self_loop", cells) + similar, by_cell, genes))
+        return self.cell_hidden(
+            torch.addmm(self.send("cell_self_loop", cells) + nodes.gather(landmarks), by_cell, genes)
+        )
 
     def settle(self, landmarks: Nodes, sizes: Tensor) -> Context:
         """Pass messages among the genes and the landmarks, each of which stands for `sizes` cells."""
-        by_cell, by_gene = row_means(landmarks.expressed), row_means(landmarks.expressed.T * sizes)
+        by_cell, by_gene = shares(landmarks.expressed), shares(landmarks.expressed.T * sizes)
         cells = self.first_cells(landmarks)
         genes = dropout(self.gene_first(by_gene @ self.gene_input(landmarks.features)), self.drop, self.training)
         from_cells, from_genes = [], []
@@ -141,7 +143,7 @@ class Network(nn.Module):
         return Context(torch.stack(from_cells), torch.stack(from_genes), genes)
 
     def embed(self, nodes: Nodes, context: Context) -> Tensor:
-        cells, by_cell = self.first_cells(nodes), row_means(nodes.expressed)
+        cells, by_cell = self.first_cells(nodes), shares(nodes.expressed)
         for landmarks, genes in zip(context.landmarks, context.genes, strict=True):
             cells = self.next_cells(cells, nodes, by_cell, landmarks, genes)
         return cells

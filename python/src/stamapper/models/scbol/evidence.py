@@ -27,21 +27,38 @@ from stamapper.models.scbol.profiles import (
 NEIGHBOURS, RESOLUTION = 12, 2.0
 PARTS, PART_CELLS = 6, 30
 LOOKALIKES = 10
+SAME_PLATFORM = 0.5  # a `platform_shift` below this is a difference of donor or section
+SAME_TYPE = 0.45  # two novel clusters whose directions have a higher cosine are one type
+# A logistic regression on types withheld from the benchmark's references: `benchmarks/discovery.py weights`.
+WEIGHTS, BIAS = (-18.9, 9.5, -1.9, -0.9, 1.2), -0.4
 
 
 @dataclass(frozen=True)
 class Evidence:
     """Of each query cluster."""
 
+    share: Tensor  # of the query
     nearest: Tensor  # its most similar reference type
     similarity: Tensor  # the cosine between the two, once the platform effect is removed
     kept: Tensor  # the share of that type's markers that the cluster expresses
     explained: Tensor  # the share of the cluster's markers that some part of that type expresses
-    resemblance: Tensor  # the share of the markers of the reference cells most like it that the cluster expresses
+    claimed: Tensor  # the share of the reference that is closest to it, over its own share, at most 1
     contact: Tensor  # the share of its cells' links to neighbours that lead to other clusters of known types
-    novelty: Tensor  # the log-odds that it is not that type
-    distinctness: Tensor  # (clusters, clusters) the log-odds that two clusters are different types
-    shift: float  # the size of the platform effect, relative to the differences within the reference
+    terms: Tensor  # (clusters, terms) what WEIGHTS multiply
+    direction: Tensor  # (clusters, genes) unit vectors from the centre of the reference's types
+    same_platform: bool
+
+    @property
+    def novelty(self) -> Tensor:
+        """The log-odds that a cluster is not its nearest type."""
+        odds = self.terms @ self.terms.new_tensor(WEIGHTS) + BIAS
+        # Without a platform effect to blur it, the reference's own claim on a cluster settles the matter.
+        return torch.where(self.claimed > 0.5, odds.clamp_max(-1), odds) if self.same_platform else odds
+
+    @property
+    def distinctness(self) -> Tensor:
+        """(clusters, clusters) the log-odds that two clusters are different types."""
+        return 8 * (SAME_TYPE - self.direction @ self.direction.T)
 
 
 def expression_space(counts: Tensor, counted: bool) -> Tensor:
@@ -90,32 +107,53 @@ class Witness:
         self.types, self.parts = profiles(cells, labels, problem.counted), profiles(cells, parts, problem.counted)
         self.owners = labels.new_tensor(owners)
 
-    def lookalikes(self, towards: Tensor) -> Tensor:
-        """For each direction in profile space, the profile of the reference cells that lie most nearly that way."""
-        problem = self.problem
+    def look_back(self, towards: Tensor) -> tuple[Tensor, Tensor]:
+        """From the reference's cells to the clusters, given as directions in profile space.
+
+        Returns the profile of the few cells most like each cluster, and the share of the reference that chooses it.
+        """
+        problem, weights = self.problem, self.problem.reference.weights
         cells = relative(problem.reference.counts, problem.counted)
         each = profile(cells, problem.counted)
         closeness = towards @ directions(each, group_means(each, problem.labels, problem.n_types)).T
-        return profile(cells[closeness.topk(min(LOOKALIKES, len(cells))).indices].mean(dim=1), problem.counted)
+        alike = cells[closeness.topk(min(LOOKALIKES, len(cells))).indices].mean(dim=1)
+        chosen = closeness.argmax(dim=0).bincount(weights, minlength=len(towards))
+        return profile(alike, problem.counted), chosen / weights.sum()
 
     def weigh(self, clusters: Tensor, index: Tensor) -> Evidence:
         """The evidence on the query's `clusters`, given each query cell's nearest neighbours in expression."""
-        counted, sizes, linked = self.problem.counted, clusters.bincount(), links(clusters, index)
-        query = profiles(relative(self.problem.query.counts, counted), clusters, counted)
+        sample, counted = self.problem.query, self.problem.counted
+        sizes, linked = clusters.bincount(), links(clusters, index)
+        shares = clusters.bincount(sample.weights) / sample.weights.sum()
+        query = profiles(relative(sample.counts, counted), clusters, counted)
         offset, slope = platform_effect(query, self.types)
         types, parts = offset + slope * self.types, offset + slope * self.parts
         towards = directions(query, types)
         similarity, nearest = (towards @ directions(types, types).T).max(dim=1)
 
-        base = others(types)[nearest]
+        base, (alike, chosen) = others(types)[nearest], self.look_back(towards)
         highest = torch.stack([parts[self.owners == label].amax(dim=0) for label in nearest])
         kept, explained = marker_share(types[nearest], query, base), marker_share(query, highest, base)
-        resemblance = marker_share(offset + slope * self.lookalikes(towards), query, base)
-        agreement = (kept + explained + resemblance) / 3
+        agreement = (kept + explained + marker_share(offset + slope * alike, query, base)) / 3
         contact = (linked - linked.diag().diag()) @ torch.sigmoid(20 * (agreement - 0.63))
-        # Rounded from a logistic regression on real pairs of datasets, with each type withheld in turn.
-        usual = (agreement * sizes).sum() / sizes.sum()
-        novelty = 2.2 - 21.3 * (linked @ agreement) + 9.4 * usual - 1.7 * (contact + 0.02).log() - 15 / sizes
-        distinctness = 8 * (0.6 - towards @ towards.T)
-        shift = platform_shift(query, self.parts)
-        return Evidence(nearest, similarity, kept, explained, resemblance, contact, novelty, distinctness, shift)
+        claimed = (chosen / shares).clamp_max(1)
+        terms = [
+            linked @ agreement,
+            (shares @ agreement).expand_as(agreement),
+            (contact + 0.02).log(),
+            (claimed + 0.05).log(),
+            (sizes / (sizes + 100)).log(),
+        ]
+        same_platform = platform_shift(query, self.parts) < SAME_PLATFORM
+        return Evidence(
+            shares,
+            nearest,
+            similarity,
+            kept,
+            explained,
+            claimed,
+            contact,
+            torch.stack(terms, 1),
+            towards,
+            same_platform,
+        )

@@ -13,7 +13,7 @@ from stamapper.models.scbol.encoders import Decoder, Encoder, mask
 from stamapper.models.scbol.losses import alignment_loss, fuzzy_loss, prototype_loss
 from stamapper.models.scbol.matching import UNMATCHED, confident_cells, find_anchors, mutual_matches
 from stamapper.models.scbol.network import Prototypes
-from stamapper.models.scbol.number import Partition, centres_of
+from stamapper.models.scbol.number import Partition, by_cells, centres_of
 from stamapper.models.scbol.sides import Side
 from stamapper.models.training import Schedule, train
 from stamapper.runtime import Runtime
@@ -69,7 +69,7 @@ class Learner(nn.Module):
     def schedule(self, epochs: int) -> Schedule:
         return Schedule(epochs * self.epoch, self.rate, self.config.weight_decay, self.config.one_cycle)
 
-    def pretrain(self, runtime: Runtime) -> pd.DataFrame:
+    def pretrain(self, runtime: Runtime) -> None:
         """Denoise; and unless the published recipe is followed, learn the reference's types at the same time."""
         supervised = self.config.discovery != "paper"
         types = centres_of(self.embed()[0], self.labels)
@@ -80,22 +80,29 @@ class Learner(nn.Module):
             return terms | self.reference_loss(views, labelled) if supervised else terms
 
         epochs = self.config.pretraining_epochs if supervised or not self.graph else 0
-        return train(self, losses, self.schedule(epochs), runtime, "Pretraining")
+        self.curves = train(self, losses, self.schedule(epochs), runtime, "Pretraining")
 
     def reference_loss(self, views: Tensor, labelled: Tensor) -> dict[str, Tensor]:
         types = self.prototypes()[0]
         return {"reference": prototype_loss(views[:, : len(labelled)], types, self.labels[labelled], self.temperature)}
 
-    def learn(self, partition: Partition, follow: bool, runtime: Runtime) -> pd.DataFrame:
-        """Place the prototypes on the means of the types and of `partition`, and train until the calls settle."""
+    def learn(self, partition: Partition, follow: bool, runtime: Runtime) -> None:
+        """Place the prototypes on the means of the types and of `partition`, and train until the calls settle.
+
+        With `follow`, each known cell joins the cluster of its nearest reference prototype, now and at each refresh.
+        """
         reference, query = self.embed()
+        if follow and not self.config.n_types:
+            partition = by_cells(partition, query @ self.prototypes()[0].detach().T)
         self.prototypes = Prototypes(centres_of(reference, self.labels), centres_of(query, partition.clusters))
         self.clusters, self.matches = partition.clusters, partition.matches
         self.follow = follow
         self.select(reference, query)
         self.calls = torch.full_like(self.clusters, UNMATCHED)
         epochs = self.config.graph_epochs if self.graph else self.config.epochs
-        return train(self, self.losses, self.schedule(epochs), runtime, "Learning prototypes", self.refresh)
+        curves = train(self, self.losses, self.schedule(epochs), runtime, "Learning prototypes", self.refresh)
+        curves["step"] += self.curves["step"].nunique()
+        self.curves = pd.concat([self.curves, curves], ignore_index=True) if len(self.curves) else curves
 
     @torch.no_grad()
     def select(self, reference: Tensor, query: Tensor) -> None:

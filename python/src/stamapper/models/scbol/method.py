@@ -15,11 +15,12 @@ from stamapper.models.scbol.evidence import Witness, fine_clusters
 from stamapper.models.scbol.learning import Learner
 from stamapper.models.scbol.matching import UNMATCHED
 from stamapper.models.scbol.network import ScbolClassifier
-from stamapper.models.scbol.number import by_anchors, by_cells, by_evidence
-from stamapper.models.scbol.sides import make_side, matched_scaling, pooled_scaling
+from stamapper.models.scbol.number import by_anchors, by_evidence
+from stamapper.models.scbol.sides import Scaling, Side, make_side, matched_scaling, pooled_scaling
 from stamapper.runtime import Runtime
 
-SAME_PLATFORM = 0.47
+TEMPERATURES = [0.05 * 1.1**step for step in range(25)]
+BALANCE = 0.5
 
 
 def restore(blueprint: dict[str, Any]) -> ScbolClassifier:
@@ -39,21 +40,65 @@ def choose_encoder(problem: Problem, config: ScbolConfig) -> tuple[str, str]:
     return ("autoencoder", f"no coordinates in the {lacking}") if lacking else ("graph", "both sides have coordinates")
 
 
+def make_sides(
+    problem: Problem, total: float | None, scalings: tuple[Scaling, Scaling], graph: bool, balance: float
+) -> tuple[Side, Side]:
+    """A reference type's share of the batches is its true share to the power of `balance`."""
+    labels, weights = problem.labels, problem.query.weights
+    chances = (labels.bincount(problem.reference.weights) ** balance / labels.bincount())[labels]
+    return (
+        make_side(problem.reference, total, scalings[0], graph, problem.origin + 1, chances),
+        make_side(problem.query, total, scalings[1], graph, labels.new_zeros(len(weights)), weights**balance),
+    )
+
+
 def novel_table(witness: Witness, groups: Tensor, clusters: Tensor, index: Tensor) -> pd.DataFrame:
     """The evidence on each novel group, as finally called."""
     n_novel = int(groups.max()) + 1
     final = torch.where(groups == KNOWN, n_novel + clusters, groups).unique(return_inverse=True)[1]
-    evidence, weights = witness.weigh(final, index), witness.problem.query.weights
+    evidence = witness.weigh(final, index)
     columns = {
         "group": torch.arange(n_novel),
-        "share": final.bincount(weights) / weights.sum(),
+        "share": evidence.share,
         "nearest": evidence.nearest,
         "similarity": evidence.similarity,
         "type_markers_kept": evidence.kept,
         "own_markers_explained": evidence.explained,
+        "claimed": evidence.claimed,
         "contact": evidence.contact,
     }
     return pd.DataFrame({name: values[:n_novel].cpu().numpy() for name, values in columns.items()})
+
+
+def calibrate(similarity: Tensor, index: Tensor, weights: Tensor) -> float:
+    """The temperature at which cells are, on average, as confident as their neighbours agree with their calls.
+
+    Training on its own calls leaves a network sure of everything, and the query has no labels to correct that with.
+    """
+    calls = similarity.argmax(dim=1)
+    agreed = weights @ (calls[index] == calls[:, None]).float().mean(dim=1)
+    gaps = [(weights @ (similarity / value).softmax(dim=1).amax(dim=1) - agreed).abs() for value in TEMPERATURES]
+    return TEMPERATURES[int(torch.stack(gaps).argmin())]
+
+
+def freeze(learner: Learner, query: Tensor, weights: Tensor, index: Tensor, **blueprint: Any) -> ScbolClassifier:
+    """Unmatched query prototypes that won any cells become the novel groups, the largest first."""
+    types, centres = (prototypes.detach() for prototypes in learner.prototypes())
+    clusters = (query @ centres.T).argmax(dim=1)
+    unmatched = learner.matches == UNMATCHED
+    sizes = clusters.bincount(weights, minlength=len(centres)) * unmatched
+    classifier = ScbolClassifier(
+        n_types=len(types),
+        n_clusters=len(centres),
+        n_novel=int((sizes > 0).sum()),
+        hidden=list(learner.hidden),
+        width=query.shape[1],
+        temperature=calibrate(query @ types.T, index, weights * ~unmatched[clusters]),
+        **blueprint,
+    ).to(query.device)
+    classifier.encoder, classifier.prototypes = learner.encoder, learner.prototypes
+    classifier.groups = torch.where(sizes > 0, sizes.argsort(descending=True, stable=True).argsort(), KNOWN)
+    return classifier.eval().requires_grad_(False)
 
 
 def train(problem: Problem, config: ScbolConfig, runtime: Runtime) -> Trained:
@@ -64,67 +109,40 @@ def train(problem: Problem, config: ScbolConfig, runtime: Runtime) -> Trained:
         )
     encoder, reason = choose_encoder(problem, config)
     runtime.say(f"scBOL's encoder: {encoder} ({reason}).")
-    graph, labels, published = encoder == "graph", problem.labels, config.discovery == "paper"
+    graph, labels = encoder == "graph", problem.labels
+    total = median_total(problem.query.counts) if problem.counted else None
     witness, (fine, index) = Witness(problem), fine_clusters(problem, config.n_types or 1, runtime.seed)
-    follow = False
-    totals: tuple[float | None, float | None] = None, None
-    if problem.counted:
-        totals = median_total(problem.reference.counts), median_total(problem.query.counts)
-        totals = totals[1], totals[1]
+    evidence = witness.weigh(fine, index)
+    partition = by_evidence(fine, evidence, config.n_types) if config.discovery == "evidence" else None
 
-    if published:
-        scalings = pooled_scaling(problem, totals)
+    # Across platforms, whole clusters are matched more reliably than single cells. On one platform it is the reverse.
+    if partition is None or evidence.same_platform:
+        scalings, balance = pooled_scaling(problem, total), 1.0
     else:
-        evidence = witness.weigh(fine, index)
-        partition, follow = by_evidence(fine, evidence, config.n_types), evidence.shift < SAME_PLATFORM
-        scalings = matched_scaling(problem, totals, partition.matches[partition.clusters])
-        if follow:
-            scalings = pooled_scaling(problem, totals)
-    ones = torch.ones_like(problem.query.weights)
-    chances = (labels.bincount(problem.reference.weights) ** (1 if follow else 0.5) / labels.bincount())[labels]
-    reference = make_side(problem.reference, totals[0], scalings[0], graph, problem.origin + 1, chances)
-    query = make_side(problem.query, totals[1], scalings[1], graph, torch.zeros_like(index[:, 0]), ones)
-
+        scalings, balance = matched_scaling(problem, total, partition.matches[partition.clusters]), BALANCE
+    reference, query = make_sides(problem, total, scalings, graph, balance)
     learner = Learner(reference, labels, query, problem.counted, config)
-    before = learner.pretrain(runtime)
-    if published:
-        of_reference, of_query = learner.embed()
-        partition = by_anchors(of_reference, labels, of_query, config.n_types)
-    if follow:
-        partition = by_cells(partition, learner.embed()[1] @ learner.prototypes()[0].detach().T)
-    curves = learner.learn(partition, follow, runtime)
-    if len(before):
-        curves = pd.concat([before, curves.assign(step=curves["step"] + before["step"].max() + 1)], ignore_index=True)
+    learner.pretrain(runtime)
+    follow = partition is not None and evidence.same_platform
+    if partition is None:
+        partition = by_anchors(*learner.embed(), labels, config.n_types)
+    learner.learn(partition, follow, runtime)
 
     of_reference, of_query = learner.embed()
-    clusters = (of_query @ learner.prototypes()[1].T).argmax(dim=1)
-    sizes = clusters.bincount(problem.query.weights, minlength=len(learner.matches))
-    novel = (learner.matches == UNMATCHED) & (sizes > 0)
-    groups = torch.where(novel, (sizes * novel).argsort(descending=True, stable=True).argsort(), KNOWN)
-    classifier = ScbolClassifier(
-        n_genes=len(scalings[1][0]),
-        n_types=problem.n_types,
-        n_clusters=len(groups),
-        n_novel=int(novel.sum()),
-        hidden=list(learner.hidden),
-        width=config.width,
-        spatial_neighbours=config.neighbours if graph else 0,
-        total=totals[1],
-        temperature=0.1,
-    ).to(labels.device)
-    classifier.encoder, classifier.prototypes = learner.encoder, learner.prototypes
+    shape = {"n_genes": query.counts.shape[1], "spatial_neighbours": config.neighbours if graph else 0}
+    classifier = freeze(learner, of_query, problem.query.weights, index, total=total, **shape)
     classifier.centre, classifier.spread = scalings[1]
-    classifier.groups = groups
-    classifier.eval().requires_grad_(False)
-    tables = {
-        "training": curves,
-        "consensus": partition.curve,
-        "novel": novel_table(witness, groups[clusters], clusters, index),
-    }
-    notes: dict[str, str | int | float | bool] = {
-        "encoder": encoder,
-        "encoder_reason": reason,
-        "n_types": int((sizes > 0).sum()),
-        "n_types_estimated": config.n_types is None,
-    }
-    return Trained(classifier, Scores(*classifier.scores(of_reference)[:2]), tables=tables, notes=notes)
+    clusters = classifier.clusters(of_query)
+    novel = novel_table(witness, classifier.groups[clusters], clusters, index)
+    return Trained(
+        classifier,
+        Scores(classifier.scores(of_reference).probabilities, of_reference),
+        tables={"training": learner.curves, "consensus": partition.curve, "novel": novel},
+        notes={
+            "encoder": encoder,
+            "encoder_reason": reason,
+            "same_platform": evidence.same_platform,
+            "n_types": len(partition.matches),
+            "n_types_estimated": config.n_types is None,
+        },
+    )

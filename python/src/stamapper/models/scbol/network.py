@@ -37,7 +37,6 @@ class ScbolClassifier(Classifier):
 
     centre: Tensor
     spread: Tensor
-    log_prior: Tensor  # (reference types,)
     groups: Tensor  # (query prototypes,) KNOWN, or the novel group
 
     def __init__(self, **blueprint: Any) -> None:
@@ -48,7 +47,6 @@ class ScbolClassifier(Classifier):
         self.prototypes = Prototypes(torch.ones(n_types, width), torch.ones(n_clusters, width))
         self.register_buffer("centre", torch.zeros(n_genes))
         self.register_buffer("spread", torch.ones(n_genes))
-        self.register_buffer("log_prior", torch.zeros(n_types))
         self.register_buffer("groups", torch.full((n_clusters,), KNOWN))
 
     def features(self, counts: Tensor) -> Tensor:
@@ -63,7 +61,9 @@ class ScbolClassifier(Classifier):
             context = self.encoder.send(features)
         return self.scores(self.encoder(features, context if self.spatial_neighbours else None))
 
+    def clusters(self, embedding: Tensor) -> Tensor:
+        return (embedding @ self.prototypes()[1].T).argmax(dim=1)
+
     def scores(self, embedding: Tensor) -> Scores:
-        types, centres = self.prototypes()
-        logits = embedding @ types.T / self.blueprint["temperature"] + self.log_prior
-        return Scores(logits.softmax(dim=1), embedding, self.groups[(embedding @ centres.T).argmax(dim=1)])
+        logits = embedding @ self.prototypes()[0].T / self.blueprint["temperature"]
+        return Scores(logits.softmax(dim=1), embedding, self.groups[self.clusters(embedding)])

@@ -31,7 +31,7 @@ def centres_of(embedding: Tensor, groups: Tensor) -> Tensor:
     return normalize(group_means(embedding, groups, int(groups.max()) + 1), dim=1)
 
 
-def by_anchors(reference: Tensor, labels: Tensor, query: Tensor, n_types: int | None) -> Partition:
+def by_anchors(reference: Tensor, query: Tensor, labels: Tensor, n_types: int | None) -> Partition:
     """The published rule: the k-means clustering of the embedded query with the highest share of anchors."""
     types = centres_of(reference, labels)
     tried = [n_types] if n_types else range(min(2, len(query)), min(len(types) + MOST_NOVEL, len(query)) + 1)

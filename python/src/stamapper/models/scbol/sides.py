@@ -54,32 +54,28 @@ def _moments(values: Tensor, weights: Tensor) -> Scaling:
     return centre, (weights @ (values - centre).square_()).sqrt()
 
 
-def pooled_scaling(problem: Problem, totals: tuple[float | None, float | None]) -> tuple[Scaling, Scaling]:
+def pooled_scaling(problem: Problem, total: float | None) -> tuple[Scaling, Scaling]:
     """The published features: z-scores over both sides together."""
-    values = torch.cat([logged(problem.reference.counts, totals[0]), logged(problem.query.counts, totals[1])])
+    values = torch.cat([logged(problem.reference.counts, total), logged(problem.query.counts, total)])
     scaling = values.mean(dim=0), values.std(dim=0, correction=0).clamp_min(1e-6)
     return scaling, scaling
 
 
-def matched_scaling(
-    problem: Problem, totals: tuple[float | None, float | None], calls: Tensor
-) -> tuple[Scaling, Scaling]:
+def matched_scaling(problem: Problem, total: float | None, calls: Tensor) -> tuple[Scaling, Scaling]:
     """Each side's scaling, measured on the same mix of types, so that it removes the platform and not the biology.
 
     `calls` is each query cell's reference type, or negative for novel cells.
     """
     known, n = calls >= 0, problem.n_types
     if not known.any():
-        return pooled_scaling(problem, totals)
+        return pooled_scaling(problem, total)
     in_reference, in_query = problem.labels.bincount(minlength=n), calls[known].bincount(minlength=n)
     mix = in_query.sqrt() * in_reference.clamp_max(50).sqrt()
     weights = (mix / in_reference)[problem.labels], (mix / in_query.clamp_min(1))[calls.clamp_min(0)] * known
 
-    def scaling(counts: Tensor, total: float | None, weights: Tensor) -> Scaling:
+    def scaling(counts: Tensor, weights: Tensor) -> Scaling:
         centre, spread = _moments(logged(counts, total), weights)
         usual = spread.square().mean().sqrt().clamp_min(1e-3)
         return centre, (spread + usual) / 2
 
-    return scaling(problem.reference.counts, totals[0], weights[0]), scaling(
-        problem.query.counts, totals[1], weights[1]
-    )
+    return scaling(problem.reference.counts, weights[0]), scaling(problem.query.counts, weights[1])

@@ -4,7 +4,7 @@ library(STAMapper, lib.loc = installed_in)
 reticulate::py_require(python_version = "3.11") # the Python that CI has a CPU build of torch for
 
 tissue <- simulate_tissue(n_cells = 600, n_reference = 400)
-query <- annotate(tissue$query, tissue$reference)
+query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
 scores <- evaluate(query$truth, query$stamapper_best)
 origin <- reticulate::import("importlib.metadata")$distribution("stamapper")$read_text("direct_url.json")
 cat("Engine from", origin, "\nAccuracy", scores$accuracy, "\n")

@@ -53,7 +53,7 @@
 #' @seealso [fit()] to keep the model, and [report()].
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-#' query <- annotate(tissue$query, tissue$reference)
+#' query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
 #' table(query$stamapper_label, query$truth)
 #' @export
 annotate <- function(query, reference, ...) {
@@ -84,7 +84,7 @@ annotate.default <- function(query, reference, method = "stamapper", label_key =
   check_unused(..., known = annotate.default)
   options <- as_arguments(mget(c(training_options, running_options, labelling_options)))
   folder <- withr::local_tempdir("stamapper-")
-  options$reference <- reference_files(reference, folder)
+  options$reference <- reference_files(reference, folder, section_key)
   label("annotate", query_file(query, folder, section_key, layer, assay), options, isolate)
 }
 
@@ -117,7 +117,8 @@ as_arguments <- function(options) {
 query_file <- function(query, folder, section_key, layer, assay) {
   if (is.character(query)) {
     if (!is.null(assay)) fail("`assay` is for a query that is an R object. For a file, use `layer`.")
-    return(list(arguments = list(query = as.list(path.expand(query)), section_key = section_key, layer = layer)))
+    arguments <- list(query = as_option(unname(path.expand(query))), section_key = section_key, layer = layer)
+    return(list(arguments = Filter(Negate(is.null), arguments)))
   }
   check_object(query, "query", ", or paths (merge several objects first)")
   path <- file.path(folder, "query.h5ad")
@@ -125,7 +126,7 @@ query_file <- function(query, folder, section_key, layer, assay) {
   list(arguments = list(query = path), object = query, source = source, section_key = section_key)
 }
 
-reference_files <- function(reference, folder) {
+reference_files <- function(reference, folder, section_key) {
   need_class(reference)
   several <- is.character(reference) || identical(class(reference), "list")
   references <- if (several) unname(as.list(reference)) else list(reference)
@@ -135,7 +136,8 @@ reference_files <- function(reference, folder) {
       return(path.expand(one))
     }
     check_object(one, "reference", ", a path, or a list of them")
-    write_h5ad(one, file.path(folder, paste0("reference", if (several) number, ".h5ad")))
+    path <- file.path(folder, paste0("reference", if (several) number, ".h5ad"))
+    write_h5ad(one, path, if_column(one, section_key))
   })
 }
 

@@ -16,7 +16,8 @@ expression_of.SingleCellExperiment <- function(x, layer, assay) {
   assays <- as.list(SummarizedExperiment::assays(x, withDimnames = FALSE))
   if (length(assays) == 0) fail("The object has no assay, so there is nothing to annotate.")
   names(assays) <- names(assays) %||% seq_along(assays)
-  name <- choose_one(assay %||% layer %||% counts_assay(assays), names(assays), if (is.null(assay)) "layer" else "assay")
+  argument <- if (is.null(assay)) "layer" else "assay"
+  name <- choose_one(assay %||% layer %||% counts_assay(assays), names(assays), argument)
   list(
     pieces = list(list(matrix = by_column(assays[[name]]), columns = seq_len(ncol(x)), genes = seq_len(nrow(x)))),
     genes = gene_names(x), gene_table = SummarizedExperiment::rowData(x), source = paste("assay", name)

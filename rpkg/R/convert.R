@@ -86,6 +86,10 @@ places <- function(x, section_key = NULL) {
   )
 }
 
+if_column <- function(x, name) {
+  if (isTRUE(name %in% names(cell_table(x)))) name
+}
+
 plain_columns <- function(table) {
   columns <- lapply(as.list(table), function(column) if (inherits(column, "Rle")) as.vector(column) else column)
   columns <- Filter(function(column) is.atomic(column) && is.null(dim(column)), columns)

@@ -42,13 +42,15 @@ as_labels <- function(x, argument) {
 #'
 #' @inheritParams results
 #' @param path The file to write.
+#' @param title The page's title.
 #' @return `path`, invisibly.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-#' report(annotate(tissue$query, tissue$reference), tempfile(fileext = ".html"))
+#' query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
+#' report(query, tempfile(fileext = ".html"))
 #' @export
-report <- function(x, path, key = "stamapper") {
-  ask_here("report", result = plain_result(x, key), path = as_path(path, "path"))
+report <- function(x, path, title = "Cell-type annotation", key = "stamapper") {
+  ask_here("report", result = plain_result(x, key), path = as_path(path, "path"), title = title)
   invisible(path)
 }
 
@@ -74,7 +76,7 @@ report <- function(x, path, key = "stamapper") {
 #' @return A data frame.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-#' query <- annotate(tissue$query, tissue$reference)
+#' query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
 #' markers <- top_attention(query, 5)
 #' sets <- split(markers$gene, markers$type)
 #' head(enrich(query, sets))

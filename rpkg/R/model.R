@@ -14,7 +14,7 @@
 #'   data frame of cells by genes, and `save_model()` its `path`, invisibly.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-#' model <- fit(tissue$query, tissue$reference)
+#' model <- fit(tissue$query, tissue$reference, label_key = "cell_type")
 #' path <- save_model(model, tempfile(fileext = ".stamapper"))
 #' query <- predict(load_model(path), tissue$query)
 #' table(query$stamapper_label)
@@ -25,7 +25,7 @@ fit <- function(query, reference, method = "stamapper", label_key = NULL, sectio
                 progress = TRUE, config = NULL, assay = NULL, isolate = NULL) {
   options <- as_arguments(mget(c(training_options, running_options)))
   folder <- withr::local_tempdir("stamapper-")
-  options$reference <- reference_files(reference, folder)
+  options$reference <- reference_files(reference, folder, section_key)
   options$path <- file.path(folder, "model.stamapper")
   summary <- ask("fit", c(query_file(query, folder, section_key, layer, assay)$arguments, options), isolate)
   new_model(options$path, summary)
@@ -46,12 +46,12 @@ predict.stamapper_model <- function(object, query, section_key = NULL, layer = N
 
 #' @rdname fit
 #' @export
-attention <- function(model, query, section_key = NULL, layer = NULL, gene_map = NULL, device = "auto", threads = NULL,
-                      progress = TRUE, assay = NULL, isolate = NULL) {
+attention <- function(model, query, layer = NULL, gene_map = NULL, device = "auto", threads = NULL, progress = TRUE,
+                      assay = NULL, isolate = NULL) {
   options <- as_arguments(mget(running_options))
   folder <- withr::local_tempdir("stamapper-")
   options$path <- save_model(model, file.path(folder, "model.stamapper"))
-  ask("attention", c(query_file(query, folder, section_key, layer, assay)$arguments, options), isolate)
+  ask("attention", c(query_file(query, folder, NULL, layer, assay)$arguments, options), isolate)
 }
 
 #' @rdname fit

@@ -16,7 +16,7 @@
 #' * `sections`, `coordinates` and `key`.
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-#' found <- results(annotate(tissue$query, tissue$reference))
+#' found <- results(annotate(tissue$query, tissue$reference, label_key = "cell_type"))
 #' found
 #' head(found$tables$markers)
 #' @export
@@ -52,8 +52,7 @@ as_result <- function(parts) {
 with_cells <- function(result, x) {
   names <- cell_names(x)
   for (part in c("cells", "probabilities", "modules", "embedding")) rownames(result[[part]]) <- names
-  section_key <- result$info$section_key
-  result[c("sections", "coordinates")] <- places(x, if (section_key %in% names(cell_table(x))) section_key)
+  result[c("sections", "coordinates")] <- places(x, if_column(x, result$info$section_key))
   result
 }
 

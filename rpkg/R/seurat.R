@@ -126,7 +126,7 @@ store.Seurat <- function(x, result) {
   x@meta.data <- with_columns(x@meta.data, result)
   for (name in names(x@assays)) {
     slot <- if (inherits(x@assays[[name]], "StdAssay")) "meta.data" else "meta.features"
-    methods::slot(x@assays[[name]], slot, check = FALSE)[[paste0(key, "_module")]] <-
+    methods::slot(x@assays[[name]], slot)[[paste0(key, "_module")]] <-
       gene_modules(result, rownames(x@assays[[name]]))
   }
   # FetchData looks in a reduction for whatever starts with its key, so that must differ from the columns' prefix.

@@ -115,7 +115,7 @@ All are plain R values. A second run with the same \code{key_added} replaces the
 
 \examples{
 tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-query <- annotate(tissue$query, tissue$reference)
+query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
 table(query$stamapper_label, query$truth)
 }
 \seealso{

@@ -76,7 +76,7 @@ A data frame.
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-query <- annotate(tissue$query, tissue$reference)
+query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
 markers <- top_attention(query, 5)
 sets <- split(markers$gene, markers$type)
 head(enrich(query, sets))

@@ -48,7 +48,6 @@ fit(
 attention(
   model,
   query,
-  section_key = NULL,
   layer = NULL,
   gene_map = NULL,
   device = "auto",
@@ -130,7 +129,7 @@ R value, so \code{saveRDS()} keeps it too.
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-model <- fit(tissue$query, tissue$reference)
+model <- fit(tissue$query, tissue$reference, label_key = "cell_type")
 path <- save_model(model, tempfile(fileext = ".stamapper"))
 query <- predict(load_model(path), tissue$query)
 table(query$stamapper_label)

@@ -50,11 +50,11 @@ like in Bioconductor. These draw the rest, from the data frames of \code{\link[=
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-query <- annotate(tissue$query, tissue$reference)
+query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
 plot_attention(query)
 plot_markers(query)
 plot_modules(query)
 plot_confusion(query, query$truth)
 plot_training(query)
-plot_consensus(annotate(query, tissue$reference, method = "scbol"))
+plot_consensus(annotate(query, tissue$reference, method = "scbol", label_key = "cell_type"))
 }

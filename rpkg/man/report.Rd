@@ -4,12 +4,14 @@
 \alias{report}
 \title{Write an HTML report}
 \usage{
-report(x, path, key = "stamapper")
+report(x, path, title = "Cell-type annotation", key = "stamapper")
 }
 \arguments{
 \item{x}{An annotated object, or a result, which is returned as it is.}
 
 \item{path}{The file to write.}
+
+\item{title}{The page's title.}
 
 \item{key}{The \code{key_added} of the run.}
 }
@@ -22,5 +24,6 @@ the panel cannot tell apart, unknown and novel groups, gene modules, and a metho
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-report(annotate(tissue$query, tissue$reference), tempfile(fileext = ".html"))
+query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
+report(query, tempfile(fileext = ".html"))
 }

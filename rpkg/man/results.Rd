@@ -29,7 +29,7 @@ Gathers what \code{\link[=annotate]{annotate()}} stored in an object, also after
 }
 \examples{
 tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
-found <- results(annotate(tissue$query, tissue$reference))
+found <- results(annotate(tissue$query, tissue$reference, label_key = "cell_type"))
 found
 head(found$tables$markers)
 }

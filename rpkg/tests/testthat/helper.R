@@ -43,6 +43,25 @@ random_counts <- function(genes = 7, cells = 11, seed = 1) {
 
 sparse <- function(x) STAMapper:::as_sparse(x)
 
+experiment <- function(assays, ...) {
+  needs("SpatialExperiment")
+  SingleCellExperiment::SingleCellExperiment(assays, ...)
+}
+
+rscript <- function(code) {
+  needs("processx", "Seurat")
+  processx::process$new(
+    file.path(R.home("bin"), "Rscript"), c("-e", paste(c("library(STAMapper)", code), collapse = "; ")),
+    stdout = "|", stderr = "2>&1", cleanup_tree = TRUE,
+    env = c("current", RETICULATE_PYTHON = reticulate::py_exe(), R_TESTS = "")
+  )
+}
+
+seurat <- function(counts) {
+  needs("Seurat")
+  SeuratObject::CreateSeuratObject(if (is.list(counts)) lapply(counts, sparse) else sparse(counts))
+}
+
 brief_training <- list(steps = 60)
 
 # An engine call takes seconds, so the tests share these.
@@ -53,7 +72,9 @@ once <- function(make) {
 
 tissue <- once(function() {
   needs("Seurat")
-  simulate_tissue(n_cells = 400, n_reference = 300, n_genes = 60)
+  sides <- simulate_tissue(n_cells = 400, n_reference = 300, n_genes = 60)
+  sides$reference$class <- NULL # so that one column holds types, and label_key is not needed
+  sides
 })
 
 annotated <- once(function() annotate(tissue()$query, tissue()$reference, progress = FALSE))
@@ -68,4 +89,8 @@ model <- once(function() fit(tissue()$query, tissue()$reference, progress = FALS
 # Temporary folders of either language.
 leftovers <- function() {
   list.files(c(tempdir(), reticulate::import("tempfile")$gettempdir()), "^stamapper-")
+}
+
+report_text <- function(x) {
+  paste(readLines(report(x, withr::local_tempfile(fileext = ".html")), warn = FALSE), collapse = "\n")
 }

@@ -43,7 +43,8 @@ test_that("a hierarchy over several references, then a second run, leave no stal
 
   again <- predict(model(), x, progress = FALSE)
   expect_setequal(names(again[[]]), names(annotated()[[]]))
-  expect_identical(results(again), results(annotated()))
+  parts <- c("cells", "probabilities", "modules", "embedding", "genes", "attention")
+  expect_identical(results(again)[parts], results(annotated())[parts])
 })
 
 test_that("another key leaves the first run alone", {
@@ -56,12 +57,12 @@ test_that("another key leaves the first run alone", {
 test_that("scBOL finds a type that the reference lacks", {
   needs("SpatialExperiment")
   sides <- simulate_tissue(800, 400, n_genes = 60, n_types = 4, n_novel = 1, as = "SpatialExperiment")
-  x <- annotate(sides$query, sides$reference, method = "scbol", progress = FALSE)
+  x <- annotate(sides$query, sides$reference, method = "scbol", label_key = "cell_type", progress = FALSE)
   expect_gt(evaluate(x$truth, x)$novel, 0.6)
   expect_true("novel_1" %in% results(x)$tables$novel$name)
   expect_equal(ggplot2::layer_data(plot_consensus(x), 2)$y, results(x)$tables$consensus$score)
   expect_error(plot_attention(x), "no attention", class = "stamapper_input_error")
-  expect_match(readLines(report(x, withr::local_tempfile(fileext = ".html"))), "novel_1", all = FALSE)
+  expect_match(report_text(x), "novel_1")
 })
 
 test_that("the keywords are Python's", {

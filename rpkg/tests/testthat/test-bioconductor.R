@@ -1,8 +1,3 @@
-experiment <- function(assays, ...) {
-  needs("SpatialExperiment")
-  SingleCellExperiment::SingleCellExperiment(assays, ...)
-}
-
 test_that("every kind of matrix gives the same file", {
   needs("DelayedArray")
   counts <- random_counts()

@@ -1,12 +1,3 @@
-rscript <- function(code) {
-  needs("processx", "Seurat")
-  processx::process$new(
-    file.path(R.home("bin"), "Rscript"), c("-e", paste(c("library(STAMapper)", code), collapse = "; ")),
-    stdout = "|", stderr = "2>&1", cleanup_tree = TRUE,
-    env = c("current", RETICULATE_PYTHON = reticulate::py_exe(), R_TESTS = "")
-  )
-}
-
 test_that("the engine is required by its path, never by its name alone", {
   required <- grep("stamapper", reticulate::py_require()$packages, value = TRUE)
   expect_true(file.exists(file.path(utils::URLdecode(sub("^stamapper @ file://", "", required)), "pyproject.toml")))
@@ -29,7 +20,9 @@ test_that("doctor reports both languages and the device", {
 })
 
 test_that("macOS isolates the engine unless told otherwise", {
-  expect_identical(c(isolated(NULL, "Darwin"), isolated(NULL, "Linux"), isolated(FALSE, "Darwin")), c(TRUE, FALSE, FALSE))
+  expect_true(isolated(NULL, "Darwin"))
+  expect_false(isolated(NULL, "Linux"))
+  expect_false(isolated(FALSE, "Darwin"))
   withr::local_options(stamapper.isolate = TRUE)
   expect_true(isolated(NULL, "Linux"))
 })
@@ -69,7 +62,7 @@ for (isolate in c(FALSE, TRUE)) {
     process <- rscript(c(
       "sides <- simulate_tissue(200, 100)",
       paste("options(stamapper.isolate =", isolate, ")"),
-      "endless <- function() fit(sides$query, sides$reference, config = list(steps = 1e6))",
+      "endless <- function() fit(sides$query, sides$reference, label_key = 'class', config = list(steps = 1e6))",
       "outcome <- tryCatch(endless(), interrupt = function(condition) 'interrupted')",
       "children <- length(ps::ps_children(ps::ps_handle()))",
       "cat('\\nOutcome:', outcome, length(list.files(tempdir(), '^stamapper-')), children)"

@@ -10,7 +10,7 @@ test_that("the report shows a label as text", {
   x <- annotated()
   x$section <- paste("<script>", x$section)
   x <- predict(model(), x, section_key = "section", progress = FALSE)
-  page <- paste(readLines(report(x, withr::local_tempfile(fileext = ".html"))), collapse = "\n")
+  page <- report_text(x)
   expect_match(page, "Oligodendrocyte")
   expect_match(page, "&lt;script&gt; section_2")
   expect_no_match(page, "<script> section")

@@ -1,8 +1,3 @@
-seurat <- function(counts) {
-  needs("Seurat")
-  SeuratObject::CreateSeuratObject(if (is.list(counts)) lapply(counts, sparse) else sparse(counts))
-}
-
 test_that("split layers are aligned by cell name, at any block size", {
   counts <- random_counts(cells = 23)
   x <- seurat(counts)

@@ -41,8 +41,8 @@ def evaluate(**arguments: Any) -> dict[str, Any]:
     return stamapper.evaluate(**arguments)
 
 
-def report(result: Result, path: str) -> None:
-    stamapper.report(result, path)
+def report(**arguments: Any) -> None:
+    stamapper.report(**arguments)
 
 
 def simulate(**arguments: Any) -> dict[str, Any]:

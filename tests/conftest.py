@@ -1,8 +1,9 @@
 import importlib
 import os
 
-import cases
 import pytest
+
+import cases
 
 
 def missing(reason):

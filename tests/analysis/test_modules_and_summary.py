@@ -51,8 +51,8 @@ def test_planted_modules_are_found(tissue):
     assert adjusted_rand_score(np.arange(4 * WIDTH) // WIDTH, tissue[2].assignment) == 1
 
 
-def test_the_methods_gene_embedding_decides_where_there_is_one():
-    counts, groups = planted(np.repeat([0, 1], 20), np.random.default_rng(0)), torch.arange(4 * WIDTH) % 2
+def test_gene_nodes_separate_genes_that_cells_do_not():
+    counts, groups = torch.ones(40, 4 * WIDTH), torch.arange(4 * WIDTH) % 2
     modules, _ = analyse(counts, [0] * 40, counts, ["a"] * 40, ["a"], gene_embedding=torch.eye(2)[groups])
     assert adjusted_rand_score(groups, modules.assignment) == 1
 

@@ -101,6 +101,9 @@ def test_what_cannot_be_drawn_is_explained(query):
         (lambda: pl.tissue(query, sections="nope"), "section_1"),
         (lambda: pl.tissue(query, ax=plt.gca()), "2 panels"),
         (lambda: pl.markers(query, ["Nope"]), "Nope"),
+        (lambda: pl.markers(query, n_genes=0), "n_genes"),
+        (lambda: pl.probabilities(query, n_cells=-1), "n_cells"),
+        (lambda: pl.umap(query, max_cells=0.5), "max_cells"),
         (lambda: pl.consensus(query), "scbol"),
         (lambda: pl.tissue(stamapper.simulate(n_cells=5)[0]), "Run annotate first"),
         (lambda: pl.tissue(query.obs), "DataFrame"),
@@ -110,3 +113,22 @@ def test_what_cannot_be_drawn_is_explained(query):
     del query.obsm["spatial"]
     with pytest.raises(InputError, match="no coordinates"):
         pl.tissue(query)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("n_cells", "n_types"), [(1, 2), (40, 1)])
+def test_tiny_results_with_repeated_cell_names_are_explained(n_cells, n_types, tmp_path):
+    query, reference = stamapper.simulate(n_cells, n_reference=30, n_genes=12, n_types=n_types, n_sections=1)
+    query.obs_names = ["twin"] * n_cells
+    result = stamapper.annotate(query, reference, label_key="cell_type", progress=False)
+    label = result.column("label").iloc[0]
+    for draw in (pl.tissue, pl.probabilities, pl.markers, pl.modules):
+        assert label in texts(draw(result))
+    for draw in (pl.confusion, pl.sankey):
+        assert label in texts(draw(query, "truth"))
+    assert (
+        len(stamapper.reannotate(query, "truth"))
+        == (result.column("label").astype(str) != query.obs["truth"].to_numpy()).sum()
+    )
+    assert label in stamapper.report(result, tmp_path / "report.html").read_text()
+    plt.close("all")

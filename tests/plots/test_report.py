@@ -1,9 +1,11 @@
 import base64
 import json
 import os
+import re
 import shutil
 from dataclasses import replace
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,7 +21,9 @@ FLAGS = (
 PIXELS_OF = """
 const [hex, done] = arguments, map = document.getElementById("map");
 requestAnimationFrame(() => {
-  const pixels = new Uint32Array(map.getContext("2d").getImageData(0, 0, map.width, map.height).data.buffer);
+  const copy = new OffscreenCanvas(map.width, map.height).getContext("2d");
+  copy.drawImage(map, 0, 0);
+  const pixels = new Uint32Array(copy.getImageData(0, 0, map.width, map.height).data.buffer);
   const wanted = parseInt("ff" + hex.slice(5, 7) + hex.slice(3, 5) + hex.slice(1, 3), 16);
   done(pixels.filter((value) => value === wanted).length);
 });
@@ -62,7 +66,11 @@ def visit(browser, tmp_path):
 
 def test_the_page_opens_with_the_verdict_and_shows_markup_as_text(browser, visit):
     text = visit(explained.annotated())
-    assert text.startswith("The reference fits this query") and "60 of 60" in text and "Low counts 1 (<0.1%)" in text
+    assert (
+        text.startswith("The reference fits")
+        and "60 of 60" in text
+        and "Low counts 1 (<0.1%)" in " ".join(text.split())
+    )
     assert explained.SCRIPT in text and browser.title == "Cell-type annotation · STAMapper"
     assert len(browser.find_elements("tag name", "script")) == 2 and not browser.find_elements("tag name", "img")
 
@@ -97,9 +105,21 @@ def test_novel_groups_come_with_their_markers(browser, visit):
 
 
 def test_a_misfit_without_coordinates_says_so_first(browser, visit):
-    result = explained.result()
-    text = visit(replace(result, coordinates=None, sections=None, info=result.info | {"fits": False}))
-    assert text.startswith("The reference does not fit") and not browser.find_elements("id", "map")
+    query, reference = stamapper.simulate(n_cells=600, n_reference=300)
+    query = ad.AnnData(np.random.default_rng(0).poisson(2, query.shape), var=query.var)
+    stamapper.annotate(query, reference, label_key="cell_type", progress=False)
+    text = visit(query)
+    assert text.startswith("The reference does not fit") and browser.find_elements("css selector", "#verdict.bad")
+    assert "0 of 6" in text and not browser.find_elements("id", "map")
+
+
+def test_a_saved_model_is_reported_under_the_new_querys_gene_names(visit):
+    query, reference = stamapper.simulate(n_cells=300, n_reference=300, n_genes=40, n_types=2)
+    model = stamapper.fit(query, reference, label_key="cell_type", progress=False)
+    query.var_names = query.var_names.str.upper()
+    model.predict(query, progress=False)
+    text = visit(query)
+    assert "GENE" in text and not re.search(r"Gene\d", text)
 
 
 def test_a_single_cell_can_be_reported(visit):

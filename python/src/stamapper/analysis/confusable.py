@@ -8,7 +8,7 @@ from torch import Tensor
 from stamapper.analysis.markers import VARIANCE_FLOOR, Profiles
 from stamapper.features.normalise import group_means
 
-LEAST_ERROR = 0.1
+LEAST_ERROR = 0.15
 LEAST_OVERLAP = 0.2
 FEWEST_CELLS = 5
 

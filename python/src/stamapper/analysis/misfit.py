@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from stamapper.analysis.unknown_clusters import Profiles, cluster, proportions, reference_views
+from stamapper.analysis.unknown_clusters import Clustering, Profiles, cluster, reference_views
 from stamapper.features.problem import Problem
-from stamapper.models.protocol import Scores
 
-CELLS = 3000
+CELLS = 3000  # of the query are enough to judge by
 
 
 class Fit(NamedTuple):
@@ -21,18 +20,20 @@ class Fit(NamedTuple):
 
 
 class Agreement(NamedTuple):
-    resemblance: float  # the cells' mean correlation with their closest type, beyond what all types share
-    chance: float  # about what the closest of that many types would reach on shuffled genes
+    resemblance: float  # the clusters' mean correlation with their closest type, beyond what all types share
+    closest: float  # the highest of those correlations
+    chance: float  # about what the closest of that many types would reach in another tissue, on that many genes
     structure: float  # how far the genes that vary together between types also do between clusters
-    variety: float  # how much the clusters differ: a query of one type has no structure to agree on
+    foreign: float  # how far genes rise in some cluster above their level in every type
+    narrow: float  # one over the number of types: a reference of two or three cannot cover a tissue
 
     def score(self) -> float:
         odds = sum(weight * value for weight, value in zip(WEIGHTS, self, strict=True)) + BIAS
         return 1 / (1 + math.exp(-odds))
 
 
-# A logistic regression on matching and mismatched pairs of the benchmark's data: `benchmarks/unknown.py weights`.
-WEIGHTS, BIAS = (14.9, -8.3, 14.6, -15.7), -0.5
+# A logistic regression on matching and mismatched pairs of the benchmark's data: `benchmarks/unknown_weights.py`.
+WEIGHTS, BIAS = (11.5, 8.1, -12.4, 14.2, -9.1, 19.9), -6.1
 
 
 def _logs(shares: Tensor) -> Tensor:
@@ -45,32 +46,31 @@ def _covariation(first: Tensor, second: Tensor) -> Tensor:
     return (first @ second.T).square().sum() - first.square().sum(dim=0) @ second.square().sum(dim=0)
 
 
-def agreement(query: Profiles, reference: Profiles) -> Agreement:
+def agreement(query: Clustering, reference: Profiles) -> Agreement:
     """No platform effect is fitted here: with one free factor a gene, any profile can be made to match."""
     n_types, n_genes = reference.shares.shape
-    clusters, types = _logs(query.shares), _logs(reference.shares)
-    directions = normalize(clusters - 0.99 * clusters.mean(dim=0), dim=1)
-    clusters = _logs(proportions((directions @ directions.T).clamp_min(0).square() * query.cells) @ query.shares)
-    common = normalize(types.mean(dim=0), dim=0) * (n_types > 1)
+    clusters, types = _logs(query.blend @ query.profiles.shares), _logs(reference.shares)
+    # What all types share is taken out, but only in part where they are few, and their mean is mostly signal.
+    common = normalize(types.mean(dim=0), dim=0) * (1 - 1 / n_types)
     own = [normalize(side - torch.outer(side @ common, common), dim=1) for side in (clusters, types)]
+    correlations, excess = (own[0] @ own[1].T).amax(dim=1), clusters.amax(dim=0) - types.amax(dim=0)
     clusters, types = clusters - clusters.mean(dim=0), types - types.mean(dim=0)
     scale = (_covariation(clusters, clusters) * _covariation(types, types)).clamp_min(1e-6).sqrt()
     return Agreement(
-        resemblance=float(proportions(query.cells) @ (own[0] @ own[1].T).amax(dim=1)),
-        chance=math.sqrt(2 * math.log(n_types + 1) / n_genes),
+        resemblance=float(correlations.mean()),
+        closest=float(correlations.max()),
+        # Below about 16 genes chance explains any match, and the reference gets the benefit of the doubt.
+        chance=min(math.sqrt(0.04 + 2 * math.log(n_types + 1) / n_genes), 0.55),
         structure=float(_covariation(clusters, types) / scale),
-        variety=float(clusters.square().mean().sqrt()),
+        foreign=float(excess.clamp_min(0).square().mean().sqrt()),
+        narrow=1 / max(n_types, 2),
     )
 
 
-def query_profiles(problem: Problem) -> Profiles:
-    counts = problem.query.counts
-    return cluster(counts[torch.randperm(len(counts), device=counts.device)[:CELLS]]).profiles
-
-
-def judge_fit(problem: Problem, query: Scores | None = None) -> Fit:
+def judge_fit(problem: Problem) -> Fit:
     """Compare the counts themselves, since a classifier finds its types in any query."""
-    clusters = query_profiles(problem)
+    counts = problem.query.counts
+    clusters = cluster(counts[torch.randperm(len(counts), device=counts.device)[:CELLS]])
     score = max(agreement(clusters, view).score() for view in reference_views(problem))
     if score >= 0.5:
         return Fit(True, score, "The reference fits the query.")

@@ -56,12 +56,13 @@ class Modules(Frozen):
 def fit_modules(problem: Problem, trained: Trained, query: Scores, seed: int) -> Modules:
     total = library_size(problem.query.counts, problem.counted)
     values = expression(problem.query.counts, total)
-    genes = trained.gene_embedding
-    if genes is None:
-        counts = problem.reference.counts
-        in_reference = expression(counts, library_size(counts, problem.counted))
-        genes = weighted_means(values, query.embedding) + weighted_means(in_reference, trained.reference.embedding)
-    embedding = principal_components(normalize(genes.detach(), dim=1), WIDTH)
+    counts = problem.reference.counts
+    in_reference = expression(counts, library_size(counts, problem.counted))
+    views = [weighted_means(values, query.embedding) + weighted_means(in_reference, trained.reference.embedding)]
+    # Gene nodes alone give modules that change with the seed, so they are joined with the cells' view of each gene.
+    if trained.gene_embedding is not None:
+        views.append(trained.gene_embedding.detach())
+    embedding = principal_components(torch.cat([evened(view) for view in views], dim=1), WIDTH)
     assignment = communities(embedding, seed)
     weights, offsets = scoring(values, assignment)
     modules = Modules(len(weights), len(offsets), embedding.shape[1], total).to(values.device)
@@ -74,6 +75,12 @@ def fit_modules(problem: Problem, trained: Trained, query: Scores, seed: int) ->
 def weighted_means(values: Tensor, cells: Tensor) -> Tensor:
     """Each gene as the mean of the centred cell embeddings, weighted by its (cells, genes) expression."""
     return values.T @ (cells - cells.mean(dim=0)) / values.sum(dim=0).clamp_min(1e-12)[:, None]
+
+
+def evened(embedding: Tensor) -> Tensor:
+    """Unit rows, half whitened, so that the one largest contrast, such as neurons and glia, does not hide the rest."""
+    axes = principal_components(normalize(embedding, dim=1), WIDTH)
+    return normalize(axes / axes.std(dim=0, correction=0).clamp_min(1e-6).sqrt(), dim=1, eps=1e-3)
 
 
 def communities(embedding: Tensor, seed: int) -> Tensor:

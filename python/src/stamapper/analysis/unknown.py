@@ -61,14 +61,15 @@ def by_clusters(problem: Problem, types: list[str]) -> tuple[UnknownRule, dict[s
     The classifier has no say: it adapts to the query, and so grows confident about a type that it never saw.
     """
     query, weights = cluster(problem.query.counts), problem.query.weights
-    (evidence, nearest), *others = (weigh(query, view) for view in reference_views(problem))
+    (evidence, cosines), *others = (weigh(query, view) for view in reference_views(problem))
     novelty = torch.stack([evidence.novelty(), *(other.novelty() for other, _ in others)]).amin(dim=0)
+    similarity, nearest = cosines.max(dim=1)
     rule = UnknownRule(len(novelty), query.clusters.blueprint).to(novelty.device)
     rule.clusters, rule.suspect = query.clusters, novelty > 0
     table = {
         "share": (weights.new_zeros(len(novelty)).index_add_(0, query.groups, weights) / weights.sum()).tolist(),
         "nearest": [types[number] for number in nearest.tolist()],
-        "similarity": evidence.similarity.tolist(),
+        "similarity": similarity.tolist(),
         "novelty": novelty.tolist(),
         "unknown": rule.suspect.tolist(),
     }

@@ -17,12 +17,11 @@ from stamapper.analysis.unknown_clusters import Clustering, Profiles, proportion
 class Evidence(NamedTuple):
     """Of each cluster, pooled with those that it runs into."""
 
-    similarity: Tensor  # the cosine with the closest type, once the platform effect is removed
-    usual: Tensor  # that cosine among the query's best-matched clusters
-    gained: Tensor  # the log of the mean excess of the few genes furthest above the fitted mixture
-    lost: Tensor  # the log of the mean shortfall of the mixture's markers
-    scatter: Tensor  # the log of the mean misfit of all genes
-    purity: Tensor  # 1 where one type makes up the mixture, and less where it takes several
+    distance: Tensor  # how far its cosine with the closest type falls short of that of the best-matched clusters
+    gained: Tensor  # the excess of the few genes furthest above the fitted mixture, as a log like the next three
+    unchecked: Tensor  # the part of it in genes that no unlike cluster has, so that the platform may be the cause
+    lost: Tensor  # the shortfall of the mixture's markers
+    scatter: Tensor  # the misfit of all genes, which is the platform's
     size: Tensor  # the log of a share that rises to 1 with the number of cells
 
     def novelty(self) -> Tensor:
@@ -30,8 +29,8 @@ class Evidence(NamedTuple):
         return torch.stack(self, dim=1) @ self.size.new_tensor(WEIGHTS) + BIAS
 
 
-# A logistic regression on types withheld from the benchmark's references: `benchmarks/unknown.py weights`.
-WEIGHTS, BIAS = (-8.7, 5.4, 4.1, 1.9, -3.5, -2.3, 2.0), -0.5
+# A logistic regression on types withheld from the benchmark's references: `benchmarks/unknown_weights.py`.
+WEIGHTS, BIAS = (9.3, 3.4, -0.8, 1.5, -2.6, 0.4), -4.6
 
 
 class Match(NamedTuple):
@@ -63,16 +62,11 @@ def match(query: Clustering, reference: Profiles) -> Match:
     return Match(normalize(query.blend @ centred, dim=1) @ directions, query.blend @ assignment, trust)
 
 
-class Mixture(NamedTuple):
-    expected: Tensor  # (clusters, genes) shares
-    noise: Tensor  # (clusters, genes) their sampling variance in the reference
-    parts: Tensor  # (clusters, types) with rows summing to 1
-
-
-def unmix(shares: Tensor, reference: Profiles, matched: Match, floor: Tensor) -> Mixture:
+def unmix(shares: Tensor, reference: Profiles, matched: Match, floor: Tensor) -> tuple[Tensor, Tensor]:
     """Fit (clusters, genes) `shares` as mixtures of the types, each gene scaled by a platform factor.
 
-    The few multiplicative steps keep a mixture near its match: enough for spill-over, too few to mimic a new type.
+    Returns the fitted shares and their sampling variance in the reference. The few multiplicative steps keep a
+    mixture near its match: enough for spill-over, too few to mimic a new type.
     """
     unit, trust, weights = 1 / shares.shape[1], matched.trust, matched.assignment
     types = reference.shares + 0.1 * reference.shares.mean(dim=0) + 0.02 * unit
@@ -86,28 +80,41 @@ def unmix(shares: Tensor, reference: Profiles, matched: Match, floor: Tensor) ->
         misfit = ((shares + floor) / (expected + floor)).log().std(dim=1, correction=0)
         reliable = proportions(trust * (-2 * misfit / (trust @ misfit + 1e-9)).exp())
         factor = factor * (reliable @ ((shares + 0.1 * unit) / (expected + 0.1 * unit)).log()).exp()
-    return Mixture(expected, weights.square() @ noise, proportions(weights * scaled.sum(dim=1)))
+    return expected, weights.square() @ noise
+
+
+def peak(values: Tensor) -> Tensor:
+    """The mean of each row's few highest values, not counting any below zero."""
+    return values.clamp_min(0).topk(1 + int(values.shape[1] ** 0.5 / 2), dim=1).values.mean(dim=1)
+
+
+def exclusive(logs: Tensor, trust: Tensor) -> Tensor:
+    """(clusters, genes) how far each cluster stands above every cluster that is unlike it, if there is one."""
+    directions = normalize(logs - trust @ logs, dim=1)
+    unlike = directions @ directions.T < 0.5
+    return logs - torch.stack(
+        [logs[far].amax(dim=0) if far.any() else own for own, far in zip(logs, unlike, strict=True)]
+    )
 
 
 def weigh(query: Clustering, reference: Profiles) -> tuple[Evidence, Tensor]:
-    """The evidence on each cluster, and the type that it is closest to."""
+    """The evidence on each cluster, and its (clusters, types) cosines once the platform effect is removed."""
     matched, pooled = match(query, reference), query.profiles.pooled(query.blend)
-    n_genes, mean = pooled.shares.shape[1], matched.trust @ query.profiles.shares
-    floor = 0.15 / n_genes + 0.5 * mean
-    mixture = unmix(pooled.shares, reference, matched, floor)
-    seen, expected = pooled.shares + floor, mixture.expected + floor
-    error = (pooled.noise / seen.square() + mixture.noise / expected.square()).sqrt()
+    mean = matched.trust @ query.profiles.shares
+    floor = 0.15 / len(mean) + 0.5 * mean
+    fitted, noise = unmix(pooled.shares, reference, matched, floor)
+    seen, expected = pooled.shares + floor, fitted + floor
+    error = (pooled.noise / seen.square() + noise / expected.square()).sqrt()
     residual = (seen / expected).log()
     residual = residual - residual.clamp(-2 * error, 2 * error)
     markers = proportions((expected / (mean + floor)).log().clamp_min(0).square())
-    similarity, nearest = matched.similarity.max(dim=1)
+    similarity = matched.similarity.amax(dim=1)
     evidence = Evidence(
-        similarity=similarity,
-        usual=(matched.trust @ similarity).expand_as(similarity),
-        gained=(residual.clamp_min(0).topk(1 + int(n_genes**0.5 / 2), dim=1).values.mean(dim=1) + 0.02).log(),
+        distance=matched.trust @ similarity - similarity,
+        gained=(peak(residual) + 0.02).log(),
+        unchecked=(peak(residual.minimum(exclusive(seen.log(), matched.trust))) + 0.05).log(),
         lost=(0.1 - (markers * residual.clamp_max(0)).sum(dim=1)).log(),
         scatter=(residual.abs().mean(dim=1) + 0.02).log(),
-        purity=mixture.parts.square().sum(dim=1),
         size=(pooled.cells / (pooled.cells + 300)).log(),
     )
-    return evidence, nearest
+    return evidence, matched.similarity

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from stamapper.explain.source import Annotated, as_result
+from stamapper.explain.source import Annotated, as_result, check_count
 
 NEIGHBOURS = 15
 
@@ -16,9 +16,11 @@ def joint_embedding(
     The columns are dataset, label, dim_1, dim_2, ... and, with `umap`, umap_1 and umap_2. The reference's rows are
     a sample of its cells, which a result keeps without their names. `max_cells` draws a sample of the query too.
     """
+    check_count("seed", seed, 0)
     result = as_result(data, key)
     cells = np.flatnonzero(result.column("status") != "low_counts")
     if max_cells is not None:
+        check_count("max_cells", max_cells)
         cells = np.sort(np.random.default_rng(seed).permutation(cells)[:max_cells])
     types = result.info["reference_labels"]
     reference = pd.DataFrame({"dataset": "reference", "label": types}, [f"reference_{n}" for n in range(len(types))])
@@ -29,6 +31,7 @@ def joint_embedding(
 
 def gene_embedding(data: Annotated, *, umap: bool = False, seed: int = 0, key: str = "stamapper") -> pd.DataFrame:
     """A row for each gene: module, dim_1, dim_2, ... and, with `umap`, umap_1 and umap_2."""
+    check_count("seed", seed, 0)
     result = as_result(data, key)
     table = result.genes[f"{result.key}_module"].to_frame("module").rename_axis("gene")
     return _with_axes(table, np.asarray(result.info["gene_embedding"]), umap, seed)

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from stamapper.errors import InputError, listed
-from stamapper.explain.source import Annotated, as_result
+from stamapper.explain.source import Annotated, as_result, check_count
 
 GeneSets = str | os.PathLike | Mapping[str, Iterable[str]]
 
@@ -63,6 +63,7 @@ def enrich(data: Annotated, gene_sets: GeneSets, *, min_genes: int = 3, key: str
     """
     from scipy.stats import false_discovery_control, hypergeom
 
+    check_count("min_genes", min_genes)
     result = as_result(data, key)
     genes = result.genes.index
     names, members = membership(gene_sets, genes)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from stamapper.errors import InputError, listed
 from stamapper.explain.gene_sets import GeneSets, membership
-from stamapper.explain.source import Annotated, as_result
+from stamapper.explain.source import Annotated, as_result, check_count
 from stamapper.result import Result
 
 SHARED_SETS = {"0": 0, "1": 1, "2-4": 2, "5-9": 5, "10+": 10}
@@ -24,6 +24,7 @@ def chosen_genes(result: Result, genes: Iterable[str]) -> list[str]:
 
 def top_attention(data: Annotated, n_genes: int = 10, *, key: str = "stamapper") -> pd.DataFrame:
     """The genes that the classifier attends to most in each type, as rows of type, rank, gene and attention."""
+    check_count("n_genes", n_genes)
     attention = as_result(data, key).attention
     if attention.columns.empty:
         raise InputError("This result has no attention weights. They come from method='stamapper'.")

@@ -1,6 +1,7 @@
 """A result from whatever holds one, and the user's own labels beside it."""
 
 import os
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,11 @@ from stamapper.result import Result
 
 Annotated = Result | ad.AnnData | str | os.PathLike
 SLOTS = {"obs", "var", "obsm", "varm", "uns"}
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def annotations(data: Annotated) -> Result | ad.AnnData:

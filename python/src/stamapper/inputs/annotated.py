@@ -12,6 +12,7 @@ from typing import Any
 import anndata as ad
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from stamapper.errors import InputError, listed
 from stamapper.inputs.limits import check_size
@@ -50,9 +51,14 @@ def _held(values: Any) -> Matrix:
     return Deferred(values) if hasattr(values, "dask") else InMemory(values)
 
 
+def _frame(table: Any) -> pd.DataFrame:
+    """obs or var, which `anndata.experimental.read_lazy` leaves on disk."""
+    return table if isinstance(table, pd.DataFrame) else table.to_memory()
+
+
 def of_object(data: ad.AnnData, name: str) -> Source:
     check_size(name, *data.shape)
-    path = Path(data.filename).absolute() if data.isbacked else None
+    path = Path(str(data.filename)).absolute() if data.isbacked else None
     matrices: dict[str, Matrix] = {}
     if path is not None and not data.is_view:
         with opened(path) as root:
@@ -60,9 +66,9 @@ def of_object(data: ad.AnnData, name: str) -> Source:
     else:
         held = {X: data.X, RAW: None if data.raw is None else data.raw.X}
         matrices = {key: _held(values) for key, values in held.items() if values is not None}
-    matrices |= {f"layers/{key}": _held(data.layers[key]) for key in data.layers if key is not None}
-    obs = data.obs
-    source = Source(name, text_index(obs.index), data.var, matrices, list(obs), obs.__getitem__, path=path)
+    matrices |= {f"layers/{key}": _held(data.layers[key]) for key in data.layers.keys() - {None}}
+    obs, var = _frame(data.obs), _frame(data.var)
+    source = Source(name, text_index(obs.index), var, matrices, list(obs), obs.__getitem__, path=path)
     source.coordinates = next((_coordinates(data.obsm[key]) for key in COORDINATES if key in data.obsm), None)
     source.raw_var = None if data.raw is None else data.raw.var
     source.rest = partial(_rest_of_object, data)
@@ -92,10 +98,9 @@ def read_names(node: Any) -> pd.Index:
         if "values" not in node:
             return text_index(ad.io.read_elem(node))
         node = node["values"]
-    strings = node.asstr("utf-8") if hasattr(node, "asstr") and node.dtype.kind in "OS" else node
-    starts = range(0, node.shape[0], NAMES_AT_ONCE)
-    first, *others = (text_index(strings[start : start + NAMES_AT_ONCE].astype(object)) for start in starts)
-    return first.append(others)
+    parts = (node[start : start + NAMES_AT_ONCE] for start in range(0, node.shape[0], NAMES_AT_ONCE))
+    arrays = [pa.array(part.astype(object) if part.dtype.kind == "T" else part).cast(pa.string()) for part in parts]
+    return text_index(pa.chunked_array(arrays, pa.string()).to_pandas())
 
 
 def table_of(path: Path) -> Path:

@@ -124,8 +124,8 @@ class Cells:
                 own = slice(max(first - start, 0), min(last - start, len(source)))
                 empty = own.start >= own.stop
             else:
-                own = rows[slice(*np.searchsorted(rows, [start, start + len(source)]))] - start
-                empty = not len(own)
+                low, high = np.searchsorted(rows, [start, start + len(source)])
+                own, empty = rows[low:high] - start, low == high
             if not empty:
                 matrix = source.matrices[choice.key]
                 target = np.full(matrix.shape[1], -1, np.int32)

@@ -91,7 +91,7 @@ def _translate(genes: Names, others: Names, gene_map: Pairs) -> Names:
     for a, b in useful:
         exact[a].add(b)
         loose[folded(a)].add(b)
-    return [sorted({b for name in names for b in exact.get(name) or loose.get(folded(name), ())}) for names in genes]
+    return [sorted({b for name in names for b in exact.get(name) or loose[folded(name)]}) for names in genes]
 
 
 def _merged(genes: Names, target: np.ndarray, width: int) -> Names:

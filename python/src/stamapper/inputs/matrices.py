@@ -52,7 +52,18 @@ def compress(block: Any, genes: Genes = None) -> csr_matrix:
 
 
 def stack(blocks: list[csr_matrix]) -> csr_matrix:
-    return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+    """The blocks one under another. The list is emptied on the way, so that the values are not held twice."""
+    if len(blocks) == 1:
+        return blocks.pop()
+    sizes, width = np.concatenate([np.diff(block.indptr) for block in blocks]), blocks[0].shape[1]
+    starts = np.concatenate([[0], np.cumsum(sizes)])
+    end, index = int(starts[-1]), sparse.get_index_dtype(maxval=max(starts[-1], width))
+    data, indices = np.empty(end, np.result_type(*{block.dtype for block in blocks})), np.empty(end, index)
+    while blocks:
+        block = blocks.pop()
+        data[end - block.nnz : end], indices[end - block.nnz : end] = block.data, block.indices
+        end -= block.nnz
+    return csr_matrix((data, indices, starts.astype(index)), shape=(len(sizes), width))
 
 
 def spans(ends: np.ndarray) -> Iterator[tuple[int, int]]:
@@ -119,6 +130,8 @@ class InMemory:
         if not sparse.issparse(self.array):
             return read_dense(self.array, rows, genes)
         whole = self._by_row
+        if isinstance(rows, slice) and rows == slice(0, whole.shape[0]):
+            return compress(whole, genes)
         found = runs(rows, whole.indptr.take)
         return stack([compress(whole[a:b] if within is None else whole[a + within], genes) for a, b, within in found])
 

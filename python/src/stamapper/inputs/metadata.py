@@ -104,7 +104,7 @@ def read_metadata(path: Path) -> pd.DataFrame:
     table = open_table(path)
     ids = id_places(table) or [0]
     places = range(len(table.names))
-    if not (chunks := list(table.batches([], places))):
+    if not (chunks := [batch.columns for batch in table.batches([], places)]):
         raise InputError(f"{path} has no rows. Give a table with a row for each cell.")
     frame = as_frame(table, places, chunks, text=ids)
     return with_ids(table, frame[~empty_rows(frame, np.ones(len(frame), bool))], ids)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -10,7 +10,7 @@ from stamapper.errors import InputError
 from stamapper.inputs.stored import existing
 from stamapper.inputs.text import read_rows
 
-Pairs = Mapping[Any, Any] | pd.Series | pd.DataFrame | str | os.PathLike[str] | None
+Pairs: TypeAlias = Mapping[Any, Any] | pd.Series | pd.DataFrame | str | os.PathLike[str] | None
 
 
 def read_pairs(pairs: Pairs, argument: str) -> list[tuple[str, str]]:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from scipy.sparse import csr_matrix
 
 from stamapper.errors import InputError
@@ -27,11 +26,10 @@ TOTALS = ("total", "totals", "sum", "grandtotal")
 def _sweep(table: Table, genes: list[int], ids: list[int], others: list[int]) -> tuple[csr_matrix, pd.DataFrame]:
     """The columns `genes` as a sparse matrix, and the rest as a frame. Empty rows are left out."""
     blocks, chunks, blank = [], [], []
-    for columns in table.batches(genes, ids + others):
-        batch = pa.RecordBatch.from_arrays(columns[: len(genes)], [""] * len(genes))
-        values = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+    for batch in table.batches(genes, ids + others):
+        values = batch.select(range(len(genes))).to_tensor(null_to_nan=True, row_major=False).to_numpy().T
         blocks.append(compress(values).T.tocsr())
-        chunks.append(columns[len(genes) :])
+        chunks.append([batch.column(place) for place in range(len(genes), batch.num_columns)])
         blank.append(np.isnan(values).all(axis=0) if batch.column(0).null_count else np.zeros(len(batch), bool))
     check_size(str(table.path), sum(map(len, blank)), len(genes))
     counts = stack(blocks)

@@ -20,7 +20,7 @@ from stamapper.inputs.source import suffix
 from stamapper.inputs.stored import reading
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".parquet")
-PREVIEW_LINES, PREVIEW_CHARACTERS = 200, 1 << 22
+PREVIEW_LINES, PREVIEW_CHARACTERS = 200, 1 << 18
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", " "]
 NUMBER = re.compile(r"[+-]?(\d[\d.,' \u00a0\u202f]*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf", re.IGNORECASE)
 GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -37,19 +37,19 @@ class Table:
     delimiter: str = ","
     decimal: str = "."
 
-    def batches(self, counts: Sequence[int], others: Sequence[int]) -> Iterator[list[pa.Array]]:
+    def batches(self, counts: Sequence[int], others: Sequence[int]) -> Iterator[pa.RecordBatch]:
         """The columns `counts` as float32, then `others` as text or in parquet's types, a few rows at a time."""
         types = dict.fromkeys(counts, pa.float32()) | dict.fromkeys(others, pa.string())
         with reading(self.path):
             if suffix(self.path) == ".parquet":
                 for batch in pq.ParquetFile(self.path).iter_batches(max((1 << 23) // len(self.names), 1)):
                     values = [batch.column(place).cast(pa.float32(), safe=False) for place in counts]
-                    yield values + [batch.column(place) for place in others]
+                    yield pa.record_batch(values + [batch.column(place) for place in others], list(map(str, types)))
                 return
             places = [str(place) for place in range(len(self.names))]
-            block = min(max(len(places) << 10, 1 << 21), 1 << 24) + 32 * len(places)
+            block = min(max(len(places) << 10, 1 << 21), 1 << 23) + 32 * len(places)
             try:
-                for batch in pyarrow.csv.open_csv(
+                yield from pyarrow.csv.open_csv(
                     self.path,
                     pyarrow.csv.ReadOptions(
                         use_threads=False, skip_rows=self.skip, column_names=places, block_size=block
@@ -63,8 +63,7 @@ class Table:
                         null_values=MISSING,
                         decimal_point=self.decimal,
                     ),
-                ):
-                    yield batch.columns
+                )
             except pa.ArrowInvalid as error:
                 cause = re.sub(r"CSV column #(\d+)", lambda m: f"column {self.names[int(m[1])]!r}", str(error))
                 raise InputError(
@@ -86,13 +85,15 @@ def _first_lines(path: Path) -> list[str]:
     with _open(path) as file:
         for line in islice(file, PREVIEW_LINES):
             lines.append(line)
-            if (size := size + len(line)) > PREVIEW_CHARACTERS and len(lines) > 10:
+            if (size := size + len(line)) > PREVIEW_CHARACTERS and len(lines) > 15:
                 break
     return lines
 
 
 def _filled(row: list[str]) -> int:
-    return sum(bool(field.strip()) for field in row[1:]) + 1 if any(field.strip() for field in row) else 0
+    """Fields with text. The first counts whenever another does, because the corner of a header may be empty."""
+    fields = list(map(str.strip, row))
+    return len(fields) - fields[1:].count("") if any(fields) else 0
 
 
 def _split(lines: list[str]) -> tuple[str, list[tuple[int, list[str]]]]:

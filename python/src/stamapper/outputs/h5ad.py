@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from stamapper.inputs.annotated import quietly
+from stamapper.inputs.annotated import quietly, read_names
 from stamapper.inputs.cells import Cells
 from stamapper.inputs.joined import annotations, stored_blocks
 from stamapper.inputs.sections import as_text
@@ -120,9 +120,9 @@ def _start(file: h5py.File, added: ad.AnnData, key: str) -> None:
     for slot in ("obsm", "varm", "uns"):
         if slot not in file:
             _put(file, slot, {})
-    earlier = ad.io.read_elem(file[f"uns/{key}/columns"]) if f"uns/{key}/columns" in file else []
-    _set_columns(file["obs"], list(added.obs), earlier)
-    _set_columns(file["var"], list(added.var))
+    earlier: Any = ad.io.read_elem(file[f"uns/{key}/columns"]) if f"uns/{key}/columns" in file else []
+    _set_columns(file["obs"], list(added.obs.columns), earlier)
+    _set_columns(file["var"], list(added.var.columns))
     _append_columns(file["var"], added.var)
     for slot in ("varm", "uns"):
         for name, value in getattr(added, slot).items():
@@ -145,7 +145,7 @@ def write_h5ad(first: Result, others: Iterable[Result], path: Path, query: Cells
 
 
 def _add_results(file: h5py.File, first: Result, others: Iterable[Result], *, alone: bool) -> None:
-    obs, genes = file["obs"], ad.io.read_elem(file["var"]).index
+    obs, genes = file["obs"], read_names(file["var"][file["var"].attrs["_index"]])
     index = obs.attrs["_index"]
     if alone:
         del obs[index]

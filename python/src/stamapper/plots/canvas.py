@@ -40,8 +40,8 @@ def panels(
         if len(axes) != n:
             raise InputError(f"This figure has {n} panels, and ax has {len(axes)}. Pass {n}, or ask for fewer panels.")
         return axes[0].figure.figure, axes
-    columns = min(n, columns)
     lines = math.ceil(n / columns)
+    columns = math.ceil(n / lines)
     figure = plt.figure(figsize=(size[0] * columns + margin, size[1] * lines), layout="constrained")
     return figure, [figure.add_subplot(lines, columns, number + 1) for number in range(n)]
 
@@ -70,7 +70,7 @@ def painted(labels: pd.Series, colours: Mapping[Any, Any]) -> np.ndarray:
 
 
 def dot_size(points: int) -> float:
-    return float(np.clip(25_000 / points, 0.1, 40))
+    return float(np.clip(32_000 / points, 0.1, 40))
 
 
 def scatter(ax: Axes, points: np.ndarray, paint: np.ndarray, size: float, title: str, **style: Any) -> Any:

@@ -19,7 +19,7 @@ Rows = list[dict[str, Any]]
 MARKERS = 5
 MOST_PAIRS = 25
 MOST_SEGMENTS = 10_000  # of the composition bars, over all sections
-MODULE_GENES = 8
+MODULE_GENES = 6
 
 
 def labels(result: Result) -> Rows:

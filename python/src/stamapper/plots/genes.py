@@ -13,7 +13,7 @@ from matplotlib.markers import MarkerStyle
 
 from stamapper.explain.gene_sets import GeneSets
 from stamapper.explain.genes import chosen_genes, similarity_by_sets, top_attention
-from stamapper.explain.source import Annotated, as_result, rows, wide
+from stamapper.explain.source import Annotated, as_result, check_count, rows, wide
 from stamapper.plots import canvas, style
 
 HALVES: tuple[Literal["left", "right"], ...] = ("left", "right")
@@ -21,7 +21,10 @@ ABOUT = 60  # genes that a figure shows unless told otherwise
 
 
 def _per_group(n_genes: int | None, groups: int) -> int:
-    return n_genes or int(np.clip(ABOUT // groups, 1, 5))
+    if n_genes is None:
+        return int(np.clip(ABOUT // groups, 1, 5))
+    check_count("n_genes", n_genes)
+    return n_genes
 
 
 def markers(
@@ -81,7 +84,9 @@ def attention(
     """A heat map of the classifier's mean attention, by default to the `n_genes` top genes of each type."""
     result = as_result(data, key)
     top = top_attention(result, _per_group(n_genes, len(result.info["types"])))
-    table = result.attention.loc[chosen_genes(result, top["gene"] if genes is None else genes), top["type"].unique()].T
+    types = style.in_order(top["type"], result)
+    genes = top.set_index("type")["gene"].loc[types] if genes is None else genes
+    table = result.attention.loc[chosen_genes(result, genes), types].T
     figure, [panel] = canvas.panels(ax, canvas.grid_size(table, 0.2))
     canvas.heat(panel, table / table.max().clip(lower=1e-12), "attention, relative to\nthe gene's highest", "Purples")
     return figure

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from stamapper.analysis.metrics import evaluate
-from stamapper.explain.source import Annotated, as_result, with_labels
+from stamapper.explain.source import Annotated, as_result, check_count, with_labels
 from stamapper.plots import canvas, style
 
 MOST_NUMBERED = 20  # a larger confusion matrix is not filled with figures
@@ -16,6 +16,7 @@ MOST_NUMBERED = 20  # a larger confusion matrix is not filled with figures
 
 def probabilities(data: Annotated, *, n_cells: int = 50, ax: Axes | None = None, key: str = "stamapper") -> Figure:
     """A heat map of the probability of each type, for `n_cells` of each label, evenly spaced by confidence."""
+    check_count("n_cells", n_cells)
     result = as_result(data, key)
     members = result.cells.groupby(f"{result.key}_label", observed=True).indices
     confidence, colours, cells = result.column("confidence").to_numpy(), style.colours(result), {}
@@ -23,11 +24,11 @@ def probabilities(data: Annotated, *, n_cells: int = 50, ax: Axes | None = None,
         ranked = members[label][np.argsort(-confidence[members[label]], kind="stable")]
         # A label with fewer cells repeats them, so that every label has the same width.
         cells[label] = ranked[((np.arange(n_cells) + 0.5) * len(ranked) / n_cells).astype(int)]
-    layout = pd.DataFrame(index=result.probabilities.columns, columns=list(cells))
+    layout = pd.DataFrame(index=style.in_order(result.probabilities.columns, result), columns=list(cells))
     width, height = canvas.grid_size(layout, canvas.ROW if len(layout) > MOST_NUMBERED else 0.3)
     figure, [panel] = canvas.panels(ax, (max(width, 7), height))
     image = canvas.heat(panel, layout.astype(float), "probability", "Blues")
-    image.set_data(result.probabilities.iloc[np.concatenate(list(cells.values()))].to_numpy().T)
+    image.set_data(result.probabilities.iloc[np.concatenate(list(cells.values()))][layout.index].to_numpy().T)
     strip = panel.get_xaxis_transform()
     for number, label in enumerate(cells):
         ends = [number - 0.5, number + 0.5]

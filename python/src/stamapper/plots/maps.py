@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from stamapper.errors import InputError, listed
 from stamapper.explain import composition
 from stamapper.explain.embeddings import gene_embedding, joint_embedding
-from stamapper.explain.source import Annotated, as_result
+from stamapper.explain.source import Annotated, as_result, check_count
 from stamapper.plots import canvas, style
 from stamapper.result import Result
 
@@ -43,6 +43,7 @@ def tissue(
         The sections to draw, and the labels to colour while the others fade. By default, all.
     """
     result = as_result(data, key)
+    check_count("ncols", ncols)
     if result.coordinates is None:
         raise InputError("The query has no coordinates in obsm['spatial'], so there is no map. Try pl.umap.")
     values, section = _values(result, color), composition.sections(result)
@@ -62,15 +63,19 @@ def tissue(
     else:
         paint = values.to_numpy()
         low, high = np.nanquantile(paint, [0.01, 0.99]) if color.startswith("module_") else (0, 1)
-        scale = {"vmin": low, "vmax": high, "cmap": "viridis"}
-    figure, axes = canvas.panels(ax, PANEL, len(shown), ncols, canvas.legend_width(colours) or 0.8)
+        scale = {"vmin": low, "vmax": high, "cmap": "viridis_r"}
+    first = pd.DataFrame(result.coordinates[section == shown[0], :2])
+    wide, high = (first.max() - first.min()).fillna(1).clip(lower=1e-9)
+    least = canvas.ROW * min(len(colours), canvas.LEGEND_ROWS) / np.ceil(len(shown) / ncols)
+    shape = PANEL[0], max(PANEL[0] * np.clip(high / wide, 0.4, 1.4), least) + 0.3
+    figure, axes = canvas.panels(ax, shape, len(shown), ncols, canvas.legend_width(colours) or 0.8)
     size = size or canvas.dot_size(section.value_counts()[shown].max())
     for panel, name in zip(axes, shown, strict=True):
         for cells in ((section == name) & faded, (section == name) & ~faded):
             drawn = canvas.scatter(panel, result.coordinates[cells], paint[cells], size, name, **scale)
         panel.yaxis.set_inverted(True)
     if scale:
-        canvas.colour_bar(axes[min(ncols, len(axes)) - 1], drawn, color)
+        canvas.colour_bar(max(axes, key=lambda panel: panel.get_position().x1), drawn, color)
     else:
         canvas.legend(axes, colours, ax is None)
     return figure
@@ -137,7 +142,8 @@ def gene_umap(
     size = size or canvas.dot_size(4 * len(table))
     canvas.scatter(panel, points.to_numpy(), canvas.painted(table["module"], colours), size, "genes by module")
     box = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "alpha": 0.75, "linewidth": 0}
-    for module, x, y in points.groupby(table["module"], observed=True).median().itertuples():
+    for module, members in points.groupby(table["module"], observed=True):
+        x, y = members.loc[(members - members.median()).abs().sum(axis=1).idxmin()]
         panel.text(x, y, module, ha="center", va="center", fontsize=canvas.FONT, weight="bold", bbox=box)
     canvas.legend([panel], colours, ax is None, "module")
     return figure

@@ -1,5 +1,6 @@
 """One stable colour for each type, shared by the figures and the report."""
 
+import re
 from collections.abc import Iterable
 from itertools import cycle
 
@@ -22,8 +23,8 @@ def palette(names: Iterable[str]) -> dict[str, str]:
     names = list(names)
     grid = np.indices((12, 12, 12)).reshape(3, -1).T * 20 + 15
     luma, *chroma = TO_LUMA_CHROMA @ grid.T
-    # Grey means unknown, and pale or black points are lost on the page.
-    grid = grid[(luma > 45) & (luma < 205) & (np.hypot(*chroma) > 28)]
+    # Grey means unknown, and pale, black or neon points are hard on the eye.
+    grid = grid[(luma > 45) & (luma < 205) & (np.hypot(*chroma) > 28) & (np.hypot(*chroma) < 85)]
     chosen, gap = list(FIRST), np.full(len(grid), np.inf)
     for number in range(min(len(names), DISTINCT)):
         if number == len(chosen):
@@ -32,6 +33,11 @@ def palette(names: Iterable[str]) -> dict[str, str]:
             gap, np.linalg.norm((grid - list(bytes.fromhex(chosen[number][1:]))) @ TO_LUMA_CHROMA.T, axis=1)
         )
     return dict(zip(names, cycle(chosen)))
+
+
+def _natural(name: str) -> list[str | int]:
+    """A key that sorts "type 2" before "type 10"."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def novel_groups(result: Result) -> list[str]:
@@ -44,7 +50,8 @@ def colours(data: Annotated, *, key: str = "stamapper") -> dict[str, str]:
     A type's colour depends on the reference's names alone, so it is the same in every section, subset and run.
     """
     result = as_result(data, key)
-    named = palette([*lineages(result), *novel_groups(result)])
+    types = result.probabilities.columns
+    named = palette([*sorted(types, key=_natural), *list(lineages(result))[len(types) :], *novel_groups(result)])
     others = [*result.column("label").cat.categories, *rows(result, "groups", "query")["group"]]
     return named | {name: GREY for name in others if name not in named}
 

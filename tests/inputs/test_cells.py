@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from stamapper.errors import InputError
-from stamapper.inputs import limits, matrices, stored
+from stamapper.inputs import limits, matrices
 from stamapper.inputs.cells import open_cells
 from stamapper.inputs.genes import Columns
 
@@ -87,14 +87,50 @@ def test_reading_leaves_the_input_unchanged(logged):
     assert (before != data.X).nnz == 0
 
 
-def test_blocks_of_a_csc_file_read_it_once(tmp_path, need, monkeypatch):
-    values, sizes, original = counts(), [], stored._compressed
+@pytest.fixture
+def sizes(monkeypatch):
+    """How many values each read of X/data gave."""
+    sizes, original = [], h5py.Dataset.__getitem__
+
+    def counted(dataset, *given, **options):
+        values = original(dataset, *given, **options)
+        sizes.append(np.size(values) if dataset.name == "/X/data" else 0)
+        return values
+
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", counted)
+    return sizes
+
+
+def test_blocks_of_a_csc_file_read_it_once(tmp_path, need, sizes):
+    values = counts()
     cells = open_cells(held(values, "csc", "h5ad", tmp_path, need), role="query")
     cells.check()
-    monkeypatch.setattr(stored, "_compressed", lambda *given: sizes.append(np.ptp(given[1])) or original(*given))
+    sizes.clear()
     for start in range(0, 120, 10):
         cells.read(slice(start, start + 10), Columns(np.arange(17), 17))
     assert sum(sizes) == np.count_nonzero(values)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_a_sample_of_a_large_file_reads_little_of_it(tmp_path, sizes, layout, monkeypatch):
+    monkeypatch.setattr(matrices, "SAMPLED_PIECES", 2)
+    values, rows, columns = counts(cells=2000, genes=100), np.arange(0, 2000, 50), Columns(np.arange(100), 100)
+    ad.AnnData(LAYOUTS[layout](values)).write_h5ad(tmp_path / "atlas.h5ad")
+    block = open_cells(tmp_path / "atlas.h5ad", role="reference").read(rows, columns.take(np.array([9, 70])))
+    np.testing.assert_array_equal(block.toarray(), values[rows][:, [9, 70]])
+    assert 0 < sum(sizes) < 0.1 * np.count_nonzero(values)
+
+
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "missing"), (-1, "negative")])
+def test_a_bad_value_outside_the_sample_is_refused_when_it_is_read(value, cause):
+    values, columns = counts(cells=2000).astype(np.float32), Columns(np.arange(17), 17)
+    values[100, 4] = value
+    cells = open_cells(ad.AnnData(values), role="query")
+    assert cells.matrix == "X (counts)"
+    with pytest.raises(InputError, match=f"{cause}.* for 4 in cell 100"):
+        cells.read(slice(0, 200), columns)
+    with pytest.raises(InputError, match=cause):
+        pickle.loads(pickle.dumps(cells.part(slice(0, 200), columns)))()
 
 
 @pytest.mark.parametrize("place", ["h5ad", "dask"])
@@ -117,10 +153,11 @@ def test_a_file_is_opened_without_its_other_contents_or_heavy_imports(tmp_path):
     assert subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True).stdout == "[]\n"
 
 
-def test_indices_outside_the_matrix_are_refused(tmp_path, need):
+@pytest.mark.parametrize("key", ["X/indices", "X/indptr"])
+def test_indices_outside_the_matrix_are_refused(tmp_path, need, key):
     path = held(counts(), "csr", "h5ad", tmp_path, need)
     with h5py.File(path, "r+") as file:
-        file["X/indices"][7] = 10**9
+        file[key][7] = 10**9
     with pytest.raises(InputError, match="damaged"):
         open_cells(path, role="query").read(slice(0, 120), Columns(np.arange(17), 17))
 
@@ -146,7 +183,7 @@ def test_sections_of_two_files_are_never_merged(tmp_path):
     cells = open_cells([tmp_path / "a.h5ad", tmp_path / "b.h5ad"], role="query", section_key="slice")
     assert list(cells.sections) == [f"{name}_{part}" for name in "ab" for part in ("1", "2", "no section")]
     assert list(cells.names) == ["a0", "a1", "a2", "b0", "b1", "b2"]
-    with pytest.raises(InputError, match="Its columns are: slice"):
+    with pytest.raises(InputError, match="choose from: slice"):
         open_cells(tmp_path / "a.h5ad", role="query", section_key="section")
 
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 from stamapper.errors import InputError
-from stamapper.inputs.cells import open_cells
+from stamapper.inputs.cells import open_cells, open_inputs
 from stamapper.inputs.genes import Columns
 
 RNG = np.random.default_rng(0)
@@ -95,10 +95,25 @@ def test_one_bad_value_is_found_and_named(value, cause, layout):
         open_cells(ad.AnnData(layout(values)), role="query").check()
 
 
-def test_a_reference_need_not_have_the_querys_layer_or_sections():
-    data = ad.AnnData(COUNTS, layers={"a": 2 * COUNTS})
-    found = [open_cells(data, role="reference", layer=layer, section_key="slice").matrix for layer in "ab"]
-    assert found == ["layers['a'] (counts)", "X (counts)"]
+@pytest.mark.parametrize("has", [(1, 0, 0), (0, 1, 0), (0, 0, 1), (1, 1, 1)])
+def test_a_layer_and_a_section_key_apply_where_they_are(has):
+    with_keys = ad.AnnData(COUNTS, {"slice": np.arange(600) % 3}, layers={"a": 2 * COUNTS})
+    without = ad.AnnData(COUNTS, {"section": np.arange(600) % 2})
+    query, *references = (with_keys if keys else without for keys in has)
+    query, references = open_inputs(query, references, layer="a", section_key="slice")
+    found = [(cells.matrix, cells.section_key, len(cells.sections.categories)) for cells in (query, *references)]
+    assert found == [("layers['a'] (counts)", "slice", 3) if keys else ("X (counts)", "section", 2) for keys in has]
+
+
+def test_a_layer_or_a_section_key_that_no_input_has():
+    query, reference = (
+        ad.AnnData(COUNTS, layers={"a": COUNTS}),
+        ad.AnnData(COUNTS, {"slice": [1] * 600}, layers={"b": COUNTS}),
+    )
+    with pytest.raises(InputError, match=r"layer 'c'. Choose from: X, a, b"):
+        open_inputs(query, reference, layer="c")
+    with pytest.raises(InputError, match=r"column 'Slice'.*from: slice"):
+        open_inputs(query, reference, section_key="Slice")
 
 
 def test_nothing_to_use():

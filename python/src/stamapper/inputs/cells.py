@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
@@ -10,13 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
 
-from stamapper.errors import InputError
+from stamapper.errors import InputError, listed
 from stamapper.inputs import sections
-from stamapper.inputs.counts import Choice, choose, layer_key
-from stamapper.inputs.formats import Data, open_sources
+from stamapper.inputs.counts import Choice, choose, layer_key, layer_name, refusal, usable
+from stamapper.inputs.formats import Data, as_list, open_sources
 from stamapper.inputs.genes import Columns
 from stamapper.inputs.limits import check_size
-from stamapper.inputs.matrices import Matrix, Rows, spans, stack
+from stamapper.inputs.matrices import Genes, Matrix, Rows, numbered, spans, stack
 from stamapper.inputs.scales import Scale
 from stamapper.inputs.source import Source
 
@@ -37,24 +38,31 @@ class _Request:
     scale: Scale
     rows: Rows
     columns: Columns
+    refusal: Callable[[], InputError]
+
+    def _checked(self, rows: Rows, genes: Genes = None) -> csr_matrix:
+        block = self.matrix.read(rows, genes)
+        if not usable(block.data):
+            raise self.refusal()
+        return block
 
     def read(self) -> csr_matrix:
         genes = self.columns.sources
         if not len(genes):
-            cells = self.rows.stop - self.rows.start if isinstance(self.rows, slice) else len(self.rows)
-            return csr_matrix((cells, self.columns.width), dtype=np.float32)
+            return csr_matrix((len(numbered(self.rows)), self.columns.width), dtype=np.float32)
         if not self.scale.normalised:
-            return self.columns.place(self.scale.undo(self.matrix.read(self.rows, genes)))
+            return self.columns.place(self.scale.undo(self._checked(self.rows, genes)))
         parts = []
         for rows in _batches(self.rows):
-            whole = self.matrix.read(rows)
+            whole = self._checked(rows)
             parts += [self.scale.undo(whole[start:stop])[:, genes] for start, stop in spans(whole.indptr[1:])]
         return self.columns.place(stack(parts))
 
     def portable(self) -> "_Request":
         assert isinstance(self.rows, slice)
         matrix, rows = self.matrix.portable(self.rows)
-        return replace(self, matrix=matrix, rows=rows)
+        message = "The query has negative, missing or infinite values. Run without a client to see in which cell."
+        return replace(self, matrix=matrix, rows=rows, refusal=partial(InputError, message))
 
 
 def _gather(requests: list[_Request], width: int) -> csr_matrix:
@@ -62,18 +70,21 @@ def _gather(requests: list[_Request], width: int) -> csr_matrix:
 
 
 class Cells:
-    """One or several sources as one list of cells.
+    """One or several sources as one list of cells. `layer` and `section_key` apply to the sources that have them.
 
     Attributes
     ----------
     names, sections, coordinates
         One entry a cell. `sections` has one level where the data names none; `coordinates` may be None.
+    section_key
+        The column of ``obs`` that has the sections, in the input or in an h5ad file written from it.
     """
 
     def __init__(self, sources: list[Source], layer: str | None, section_key: str | None) -> None:
         self.sources = sources
         self.paths: list[Path] = [path for source in sources for path in (source.path, *source.files) if path]
         self.sections = sections.join_sections(sources, section_key)
+        self.section_key = (len(sources) == 1 and sections.column_of(sources[0], section_key)) or "section"
         self.names = sections.join_names(sources, self.sections)
         self.coordinates = sections.join_coordinates(sources)
         self._layer = layer
@@ -106,7 +117,7 @@ class Cells:
         return any(choice.scale.counted for choice in self._choices)
 
     def check(self) -> None:
-        """Refuse values that are negative, not finite, or of several kinds. Choosing the counts sweeps them, once."""
+        """Choose the counts now, and refuse values that are negative, not finite, or of several kinds."""
         if len({choice.scale.counted for choice in self._choices}) > 1:
             raise InputError(f"The sections hold different kinds of values: {self.matrix}. Annotate them apart.")
 
@@ -130,7 +141,8 @@ class Cells:
                 matrix = source.matrices[choice.key]
                 target = np.full(matrix.shape[1], -1, np.int32)
                 target[genes] = columns.target
-                yield _Request(matrix, choice.scale, own, Columns(target, columns.width))
+                refuse = partial(refusal, source, choice.key)
+                yield _Request(matrix, choice.scale, own, Columns(target, columns.width), refuse)
 
     def read(self, rows: Rows, columns: Columns) -> csr_matrix:
         """(rows, columns.width) float32 on a linear scale, finite and not negative. `rows` is a slice, or increases."""
@@ -141,16 +153,41 @@ class Cells:
         return partial(_gather, [request.portable() for request in self._requests(rows, columns)], columns.width)
 
 
+def _open(data: Data, role: str) -> list[Source]:
+    sources = open_sources(data, role)
+    check_size(f"The {role}", sum(map(len, sources)), max(len(source.var) for source in sources))
+    return sources
+
+
+def _check_keys(sources: list[Source], layer: str | None, section_key: str | None) -> None:
+    if layer is not None and not any(layer_key(source, layer) for source in sources):
+        layers = dict.fromkeys(layer_name(key) for source in sources for key in source.matrices)
+        raise InputError(f"No input has a layer {layer!r}. Choose from: {listed(layers, 20)}.")
+    columns = dict.fromkeys(key for source in sources for key in source.columns)
+    if section_key is not None and section_key not in columns:
+        raise InputError(
+            f"No input has a column {section_key!r}. Leave section_key out, or choose from: "
+            f"{listed(columns, 20) or 'none'}."
+        )
+
+
 def open_cells(
     data: Data, *, role: Literal["query", "reference"], layer: str | None = None, section_key: str | None = None
 ) -> Cells:
-    """Open an AnnData, a path or a list of them. No expression value is read yet.
-
-    `layer` and `section_key` are the query's. They apply to a reference only if it has them too.
-    """
-    sources = open_sources(data, role)
-    if role == "reference":
-        layer = layer if layer is not None and all(layer_key(source, layer) for source in sources) else None
-        section_key = section_key if all(section_key in source.columns for source in sources) else None
-    check_size(f"The {role}", sum(map(len, sources)), max(len(source.var) for source in sources))
+    """Open an AnnData, a path or a list of them. No expression value is read yet."""
+    sources = _open(data, role)
+    _check_keys(sources, layer, section_key)
     return Cells(sources, layer, section_key)
+
+
+def open_inputs(
+    query: Data, reference: Data, *, layer: str | None = None, section_key: str | None = None
+) -> tuple[Cells, list[Cells]]:
+    """Open a query, whose list is its sections, and a reference, whose list is several references.
+
+    `layer` and `section_key` apply to each input that has them, and at least one must.
+    """
+    sides = [_open(query, "query"), *(_open(one, "reference") for one in as_list(reference))]
+    _check_keys(list(chain(*sides)), layer, section_key)
+    first, *references = (Cells(sources, layer, section_key) for sources in sides)
+    return first, references

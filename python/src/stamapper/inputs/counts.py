@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from stamapper.errors import InputError, listed
-from stamapper.inputs.matrices import Matrix, blocks
+from stamapper.errors import InputError
+from stamapper.inputs.matrices import Matrix, blocks, spread
 from stamapper.inputs.scales import Scale, recognise
 from stamapper.inputs.source import RAW, Source, X
 
 NAMED_COUNTS = re.compile(r"layers/(raw|umis?|(raw|umi|rna)?[_. ]?counts?([_. ](raw|rna))?)", re.IGNORECASE)
 PARTIAL_COUNTS = re.compile(r"spliced|ambiguous|spanning|nascent|mature|nucle|cyto|velocity|ambient", re.IGNORECASE)
-SAMPLED_CELLS = 400
+SAMPLED_CELLS, SAMPLED_FROM = 400, 100_000
 LARGEST = 1e30  # sums must fit in float32
 
 
@@ -30,25 +30,26 @@ def _shown(key: str) -> str:
     return {X: "X", RAW: "raw.X"}.get(key) or f"layers[{key.removeprefix('layers/')!r}]"
 
 
+def usable(values: np.ndarray) -> bool:
+    """Whether all the values are finite and not negative."""
+    return float(values.min(initial=0)) >= 0 and float(values.max(initial=0)) <= LARGEST
+
+
 def _largest(matrix: Matrix, *, whole: bool) -> float | None:
-    """The largest value, if all are finite, not negative and, when asked for, whole."""
+    """The largest value seen, if all are usable and, when asked for, whole."""
     largest = 0.0
     for values in matrix.values():
-        if len(values):
-            low, high = float(values.min()), float(values.max())
-            fractional = whole and values.dtype.kind == "f" and not np.array_equal(values, np.rint(values))
-            if not 0 <= low <= high <= LARGEST or fractional:
-                return None
-            largest = max(largest, high)
+        if not usable(values) or (whole and values.dtype.kind == "f" and not np.array_equal(values, np.rint(values))):
+            return None
+        largest = max(largest, float(values.max(initial=0)))
     return largest
 
 
 def _sample(names: pd.Index) -> np.ndarray:
     """Rows picked by their names, so that the order of the cells does not matter."""
-    step = 500_000
-    parts = (names[start : start + step].to_numpy(object) for start in range(0, len(names), step))
-    hashes = np.concatenate([pd.util.hash_array(part, categorize=False) for part in parts])
-    return np.sort(np.argpartition(hashes, min(SAMPLED_CELLS, len(names) - 1))[:SAMPLED_CELLS])
+    rows = spread(len(names), SAMPLED_FROM)
+    hashes = pd.util.hash_array(names[rows].to_numpy(object), categorize=False)
+    return np.sort(rows[np.argsort(hashes)[:SAMPLED_CELLS]])
 
 
 def _fractional_scale(source: Source, key: str) -> Scale | None:
@@ -59,7 +60,7 @@ def _fractional_scale(source: Source, key: str) -> Scale | None:
     return recognise(matrix.read(_sample(source.names)), largest, noted)
 
 
-def _refusal(source: Source, key: str) -> InputError:
+def refusal(source: Source, key: str) -> InputError:
     """Says what is wrong with a matrix that cannot be used, and where."""
     where = f"{_shown(key)} of {source.path or source.name}"
     for start, block in blocks(source.matrices[key]):
@@ -85,12 +86,14 @@ def layer_key(source: Source, layer: str) -> str | None:
     return next((key for key in keys if key in source.matrices), None)
 
 
+def layer_name(key: str) -> str:
+    """What a user calls the matrix `key`."""
+    return "raw" if key == RAW else key.removeprefix("layers/")
+
+
 def _candidates(source: Source, layer: str | None) -> list[str]:
-    if layer is not None:
-        if key := layer_key(source, layer):
-            return [key]
-        choices = ({RAW: "raw"}.get(key, key.removeprefix("layers/")) for key in source.matrices)
-        raise InputError(f"{source.path or source.name} has no layer {layer!r}. Choose from: {listed(choices)}.")
+    if layer is not None and (key := layer_key(source, layer)):
+        return [key]
     if not source.matrices:
         raise InputError(f"{source.name} holds no expression values in X, a layer or .raw. Give data with counts.")
     keys = sorted(source.matrices, key=lambda key: (not NAMED_COUNTS.fullmatch(key), key != X, key != RAW, key))
@@ -98,7 +101,7 @@ def _candidates(source: Source, layer: str | None) -> list[str]:
 
 
 def choose(source: Source, layer: str | None) -> Choice:
-    """Whole counts if there are any, else the values nearest to them. Every value of the choice is checked."""
+    """Whole counts if there are any, else the values nearest to them. Of a large matrix, only a sample is seen."""
     keys = _candidates(source, layer)
     scales: dict[str, Scale | None] = {}
     for key in keys:
@@ -112,9 +115,9 @@ def choose(source: Source, layer: str | None) -> Choice:
             if scale is not None and scale.base is None:
                 return Choice(key, scale)
     found = ((key, scales[key] if key in scales else _fractional_scale(source, key)) for key in keys)
-    usable = [Choice(key, scale) for key, scale in found if scale is not None]
-    if not usable:
-        raise _refusal(source, keys[0])
+    choices = [Choice(key, scale) for key, scale in found if scale is not None]
+    if not choices:
+        raise refusal(source, keys[0])
     # A layer with an unknown name may hold anything, so it is the last resort.
-    trusted = [c for c in usable if c.key in (X, RAW) or NAMED_COUNTS.fullmatch(c.key)] or usable
+    trusted = [c for c in choices if c.key in (X, RAW) or NAMED_COUNTS.fullmatch(c.key)] or choices
     return min(trusted, key=lambda c: (not c.scale.counted, not c.scale.normalised, c.scale.base is not None))

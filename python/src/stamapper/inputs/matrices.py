@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.sparse import csr_matrix
 
 PIECE = 1 << 22  # stored values held at a time
+SAMPLED_PIECES = 8  # of a matrix, to tell what its values are
 
 Rows = slice | np.ndarray  # a slice with both ends given, or increasing row numbers
 Genes = np.ndarray | None  # distinct column numbers in any order; None for all
@@ -25,10 +26,14 @@ class Matrix(Protocol):
         """The values as stored. The caller does not write to them."""
 
     def values(self) -> Iterator[np.ndarray]:
-        """Every stored value, in pieces and in no set order."""
+        """Stored values in no set order: all of a small matrix, and pieces from end to end of a large one."""
 
     def portable(self, rows: slice) -> tuple["Matrix", slice]:
         """The least that another process needs in order to read these rows."""
+
+
+def numbered(rows: Rows) -> np.ndarray:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 
 def numbers(values: np.ndarray) -> np.ndarray:
@@ -66,20 +71,27 @@ def stack(blocks: list[csr_matrix]) -> csr_matrix:
     return csr_matrix((data, indices, starts.astype(index)), shape=(len(sizes), width))
 
 
+def spread(length: int, most: int) -> np.ndarray:
+    """At most `most` positions below `length`, evenly spaced from the first to the last."""
+    return np.linspace(0, length - 1, min(length, most)).round().astype(np.int64)
+
+
 def spans(ends: np.ndarray) -> Iterator[tuple[int, int]]:
     """Consecutive ranges of about `PIECE` values, given each row's running total of values."""
     cuts = np.flatnonzero(np.diff(ends // PIECE)) + 1
     return pairwise([0, *cuts.tolist(), len(ends)])
 
 
-def runs(rows: Rows, offsets: Any) -> Iterator[tuple[int, int, np.ndarray | None]]:
-    """Bounded ranges (start, stop, wanted rows within it or None for all) that skip the long gaps in `rows`.
+def runs(rows: Rows, offsets: Any, gap: int = PIECE // 32) -> Iterator[tuple[int, int, np.ndarray | None]]:
+    """Bounded ranges (start, stop, wanted rows within it or None for all) that skip gaps of over `gap` values.
 
     `offsets` maps row numbers to the count of values before each.
     """
-    wanted = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+    wanted = numbered(rows)
     before = offsets(wanted).astype(np.int64)
-    cuts = np.flatnonzero((np.diff(before // PIECE) > 0) | (np.diff(wanted) > 1) & (np.diff(before) > PIECE // 32))
+    cuts = np.flatnonzero(
+        (np.diff(before // PIECE) > 0) | (np.diff(wanted) > 1) & (np.diff(before) > min(gap, PIECE // 2))
+    )
     for run in np.split(wanted, cuts + 1):
         start, stop = int(run[0]), int(run[-1]) + 1
         yield start, stop, None if len(run) == stop - start else run - start
@@ -107,9 +119,9 @@ def read_dense(array: Any, rows: Rows, genes: Genes) -> csr_matrix:
 
 
 def pieces(array: Any) -> Iterator[np.ndarray]:
-    """The values of anything that can be sliced."""
+    """A sample of the values of anything that can be sliced."""
     step = _step(array)
-    for start in range(0, array.shape[0], step):
+    for start in step * spread(-(-array.shape[0] // step), SAMPLED_PIECES):
         block = array[start : start + step]
         yield numbers(block.data if sparse.issparse(block) else np.asarray(block).ravel())
 
@@ -129,6 +141,8 @@ class InMemory:
     def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
         if not sparse.issparse(self.array):
             return read_dense(self.array, rows, genes)
+        if self.array.format == "csc" and not isinstance(rows, slice):
+            return compress(self.array[rows], genes)  # a sample is not worth a second copy of the whole
         whole = self._by_row
         if isinstance(rows, slice) and rows == slice(0, whole.shape[0]):
             return compress(whole, genes)
@@ -157,7 +171,7 @@ class Deferred:
         return pairwise(np.cumsum([0, *self.array.chunks[0]]).tolist())
 
     def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
-        wanted = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        wanted = numbered(rows)
         blocks = []
         for start, stop in self._chunks():
             if len(here := wanted[slice(*np.searchsorted(wanted, [start, stop]))]):
@@ -166,8 +180,8 @@ class Deferred:
         return stack(blocks)
 
     def values(self) -> Iterator[np.ndarray]:
-        for start, stop in self._chunks():
-            yield from InMemory(self.array[start:stop].compute(scheduler=self.scheduler)).values()
+        for chunk in spread(self.array.numblocks[0], SAMPLED_PIECES):
+            yield from InMemory(self.array.blocks[chunk].compute(scheduler=self.scheduler)).values()
 
     def portable(self, rows: slice) -> tuple[Matrix, slice]:
         from dask import optimize
@@ -193,7 +207,9 @@ class Narrowed:
         return self.whole.read(rows, self.kept if genes is None else self.kept[genes])
 
     def values(self) -> Iterator[np.ndarray]:
-        return (block.data for _, block in blocks(self))
+        cells, step = self.shape[0], max(PIECE // self.whole.shape[1], 1)
+        for start in (step * spread(-(-cells // step), SAMPLED_PIECES)).tolist():
+            yield self.read(slice(start, min(start + step, cells))).data
 
     def portable(self, rows: slice) -> tuple[Matrix, slice]:
         whole, rows = self.whole.portable(rows)

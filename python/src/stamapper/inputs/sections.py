@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import union_categoricals
 
 from stamapper.errors import InputError, listed
@@ -25,13 +26,15 @@ def as_text(values: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(np.append(codes, -1).astype(found.codes.dtype)[found.codes], list(names))
 
 
+def column_of(source: Source, key: str | None) -> str | None:
+    """The source's column of sections: the one that was asked for, or else its own."""
+    return next((name for name in (key, source.section_key) if name in source.columns), None)
+
+
 def _own_sections(source: Source, key: str | None) -> pd.Categorical | None:
-    if key is not None and key not in source.columns:
-        columns = listed(source.columns, 20) or "none"
-        raise InputError(f"section_key={key!r} is not a column of {source.name}. Its columns are: {columns}.")
-    if (key := key or source.section_key) not in source.columns:
+    if (column := column_of(source, key)) is None:
         return None
-    sections = as_text(source.column(key))
+    sections = as_text(source.column(column))
     if (sections.codes < 0).any():
         sections = sections.set_categories(sections.categories.union(["no section"], sort=False)).fillna("no section")
     return sections
@@ -66,7 +69,7 @@ def join_sections(sources: list[Source], key: str | None) -> pd.Categorical:
 def join_names(sources: list[Source], sections: pd.Categorical) -> pd.Index:
     """The cells' own names, or "section:name" for all cells if a name comes twice in several sources."""
     names = sources[0].names.append([source.names for source in sources[1:]])
-    if len(sources) == 1 or names.is_unique:
+    if len(sources) == 1 or len(pa.array(names.array).unique()) == len(names):
         return names
     return (sections.categories + SEPARATOR).take(sections.codes) + names
 

@@ -16,7 +16,21 @@ from scipy.sparse import csr_matrix
 
 from stamapper.errors import InputError, StamapperError
 from stamapper.inputs import matrices
-from stamapper.inputs.matrices import Genes, InMemory, Matrix, Rows, compress, numbers, pieces, runs, spans, stack
+from stamapper.inputs.matrices import (
+    Genes,
+    InMemory,
+    Matrix,
+    Rows,
+    compress,
+    numbered,
+    numbers,
+    pieces,
+    runs,
+    spans,
+    stack,
+)
+
+GAP = 1 << 14  # values that take as long to read as a new read takes to start
 
 
 def existing(given: str | os.PathLike[str]) -> Path:
@@ -53,7 +67,8 @@ def opened(path: Path) -> Iterator[Any]:
 
             yield zarr.open_group(path, mode="r")
         else:
-            with h5py.File(path, "r") as file:
+            # Without a cache of chunks, HDF5 reads only the part of an uncompressed chunk that is asked for.
+            with h5py.File(path, "r", rdcc_nbytes=0) as file:
                 yield file
 
 
@@ -98,29 +113,32 @@ class DenseByGene(Stored):
             return matrices.read_dense(_Transposed(root[self.key]), rows, genes)
 
 
-def _compressed(node: Any, starts: np.ndarray, width: int) -> csr_matrix:
-    """The consecutive rows of a compressed matrix whose index pointers are `starts`."""
-    span = slice(int(starts[0]), int(starts[-1]))
-    block = csr_matrix(
-        (numbers(node["data"][span]), node["indices"][span], starts - starts[0]), shape=(len(starts) - 1, width)
-    )
-    block.check_format()  # scipy's loops trust the indices
-    return block
+def _compressed(node: Any, wanted: np.ndarray, width: int) -> Iterator[csr_matrix]:
+    """The rows `wanted` of a compressed matrix, in bounded pieces. Long gaps between them are not read."""
+    data, indices, first = node["data"], node["indices"], int(wanted[0])
+    starts, wanted = node["indptr"][first : int(wanted[-1]) + 2].astype(np.int64), wanted - first
+    whole_chunks = getattr(data, "compression", "zarr") is not None
+    for low, high in spans(np.cumsum(np.diff(starts)[wanted])):
+        found = []
+        for start, stop, within in runs(wanted[low:high], starts.take, data.chunks[0] if whole_chunks else GAP):
+            span, ends = slice(int(starts[start]), int(starts[stop])), starts[start : stop + 1] - starts[start]
+            block = csr_matrix((numbers(data[span]), indices[span], ends), shape=(stop - start, width))
+            if (np.diff(ends) < 0).any():
+                raise ValueError("its index pointers are out of order")
+            found.append(block if within is None else block[within])
+        block = stack(found)
+        block.check_format()  # scipy's loops trust the indices
+        yield block
 
 
 class ByCell(Stored):
     """CSR."""
 
     def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
-        first, last = (rows.start, rows.stop) if isinstance(rows, slice) else (int(rows[0]), int(rows[-1]) + 1)
-        blocks = []
         with opened(self.path) as root:
-            node = root[self.key]
-            starts = node["indptr"][first : last + 1].astype(np.int64)
-            for start, stop, within in runs(rows, lambda row: starts[row - first]):
-                block = _compressed(node, starts[start - first : stop - first + 1], self.shape[1])
-                blocks.append(compress(block if within is None else block[within], genes))
-        return stack(blocks)
+            return stack(
+                [compress(block, genes) for block in _compressed(root[self.key], numbered(rows), self.shape[1])]
+            )
 
 
 class _Spill:
@@ -163,11 +181,7 @@ class ByGene(Stored):
             # A strip by rows costs an index pointer a cell, so with many cells the strips are made larger.
             sizes = np.diff(starts)[genes] // max(self.shape[0] // 1_000_000, 1)
             for first, last in spans(np.cumsum(sizes)):
-                strip = []
-                for start, stop, within in runs(genes[first:last], starts.take):
-                    block = _compressed(node, starts[start : stop + 1], self.shape[0])
-                    strip.append(block if within is None else block[within])
-                yield stack(strip).T
+                yield stack(list(_compressed(node, genes[first:last], self.shape[0]))).T
 
     def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
         held = np.arange(self.shape[1]) if genes is None else np.sort(genes)

@@ -1,6 +1,8 @@
 """Results as CSV and parquet tables."""
 
+import math
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -46,14 +48,20 @@ def category_fields(values: pd.Categorical) -> pa.Array:
     return fields(values.categories.astype(str)).take(pa.array(values.codes, mask=values.codes < 0))
 
 
+@lru_cache(8)
+def _formatted(low: int, high: int, decimals: int) -> pa.Array:
+    """Every number with so many decimals between two whole numbers, as text."""
+    return pa.array(np.arange(low * 10**decimals, high * 10**decimals + 1) / 10**decimals).cast(pa.string())
+
+
 def _number_fields(values: np.ndarray, decimals: int) -> list[pa.Array]:
     """The columns of a matrix as text. Rounding leaves few distinct values, so each is formatted only once."""
     steps = np.rint(values.T * 10**decimals, order="C")
     if not steps.size or not np.ptp(steps) < steps.size:
         return [pa.array(column / np.float64(10**decimals), from_pandas=True).cast(pa.string()) for column in steps]
-    low = int(steps.min())
-    table = pa.array(np.arange(low, int(steps.max()) + 1) / 10**decimals).cast(pa.string())
-    return [table.take(column) for column in (steps - low).astype(np.int32)]
+    low = math.floor(values.min())
+    table = _formatted(low, math.ceil(values.max()), decimals)
+    return [table.take(column) for column in (steps - low * 10**decimals).astype(np.int32)]
 
 
 def lines(columns: list[pa.Array]) -> pa.Buffer:

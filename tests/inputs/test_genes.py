@@ -86,3 +86,10 @@ def test_a_small_real_panel_is_accepted(load_case):
 def test_take():
     taken = Columns(np.array([2, -1, 0, 1, 2]), 3).take(np.array([2, 0]))
     assert (list(taken.target), taken.width) == ([0, -1, 1, -1, 0], 2)
+
+
+def test_a_table_of_orthologs_may_have_other_columns():
+    mouse, human = list("abcdef"), list("UVWXYZ")
+    table = pd.DataFrame({"score": range(6), "human": human, "note": "one2one", "mouse": mouse})
+    found = match_genes(pd.DataFrame(index=mouse), [pd.DataFrame(index=human[::-1])], table)
+    assert found.query.target.tolist() == found.references[0].target.tolist()[::-1] == list(range(6))

@@ -139,5 +139,20 @@ def test_pairs_from_a_table(saved, text):
 
 
 def test_pairs_need_two_columns(saved):
-    with pytest.raises(InputError, match="gene_map has 3 columns"):
-        read_pairs(saved("a,b,c\n"), "gene_map")
+    with pytest.raises(InputError, match="gene_map needs two columns"):
+        read_pairs(saved("a\nb\n"), "gene_map")
+
+
+def test_ids_that_r_shortened(saved):
+    assert list(read(saved("cell,Gad1\n99999,1\n1e+05,2\n1.2e+07,3\n")).obs_names) == ["99999", "100000", "12000000"]
+
+
+@pytest.mark.parametrize("mark", "\t,;")
+def test_the_lists_beside_a_matrix_market_file_may_be_untidy(saved, mark):
+    saved(
+        "g1,Gad1,Gene Expression \r\n,,\r\ng2,Mbp,gene expression\r\ng3,CD4,Antibody Capture".replace(",", mark),
+        "features.tsv",
+    )
+    saved("a|1 \n\nb|1\n", "barcodes.tsv")
+    data = read(saved("%%MatrixMarket matrix coordinate integer general\n3 2 2\n2 1 5\n3 2 7\n", "matrix.mtx"))
+    assert data.to_df().to_dict("index") == {"a|1": {"Gad1": 0, "Mbp": 5}, "b|1": {"Gad1": 0, "Mbp": 0}}

@@ -23,10 +23,10 @@ def read_gmt(path: str | os.PathLike) -> dict[str, list[str]]:
     sets: dict[str, list[str]] = {}
     for number, line in enumerate(lines, 1):
         if line.strip():
-            name, *fields = line.split("\t")
+            name, *fields = (field.strip().strip('"') for field in line.split("\t"))
             if not fields:
                 raise InputError(f"Line {number} of {path} has no tabs. GMT is: name, description, genes, with tabs.")
-            sets.setdefault(name, []).extend(gene.strip() for gene in fields[1:] if gene.strip())
+            sets.setdefault(name, []).extend(filter(None, fields[1:]))
     return sets
 
 

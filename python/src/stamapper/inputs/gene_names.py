@@ -15,7 +15,7 @@ CONTROL = re.compile(
     r"|(unassigned|deprecated)codeword|intergenic[-_]region|antisense[-_]",
     re.IGNORECASE,
 )
-_PUNCTUATION = str.maketrans("_./", "---")
+_PUNCTUATION = str.maketrans("_./ ", "----")
 
 
 def is_control(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import chain, permutations, zip_longest
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix
 
 from stamapper.errors import InputError, listed
 from stamapper.inputs.gene_names import describe, folded, identifier, names_of
-from stamapper.inputs.pairs import Pairs, read_pairs
+from stamapper.inputs.pairs import Pairs, read_columns
 
 FEWEST_GENES = 5
 ACCIDENTAL = 50  # up to here, matches must be a tenth of the shorter list: any two species share a few symbols
@@ -80,13 +80,17 @@ def _link(wanted: Names, offered: Names) -> np.ndarray:
 
 
 def _translate(genes: Names, others: Names, gene_map: Pairs) -> Names:
-    """For each gene, the names that `gene_map` gives it among `others`. The map may run either way."""
-    pairs = [(a, b) for a, b in read_pairs(gene_map, "gene_map") if a and b]
-    if not pairs:
+    """For each gene, the names that `gene_map` gives it among `others`.
+
+    The two columns that link the most genes are used, so the map may run either way, or be a whole BioMart export.
+    """
+    columns = [[(name, folded(name)) for name in column] for column in read_columns(gene_map, "gene_map")]
+    if not columns[0]:
         return [[] for _ in genes]
     here, there = ({folded(name) for name in chain(*side)} for side in (genes, others))
-    ways = (pairs, [(b, a) for a, b in pairs])
-    useful = max(([(a, b) for a, b in way if folded(a) in here and folded(b) in there] for way in ways), key=len)
+    ways = (zip(first, second, strict=True) for first, second in permutations(columns, 2))
+    linked = ([(a, b) for (a, source), (b, target) in way if source in here and target in there] for way in ways)
+    useful = max(linked, key=len)
     exact, loose = defaultdict(set), defaultdict(set)
     for a, b in useful:
         exact[a].add(b)

@@ -38,6 +38,7 @@ AXES = (
     "{}um",
     "{}",
 )
+SHORTENED_ID = r"\d(\.\d+)?[eE]\+0\d"  # too small for a spreadsheet to have rounded it
 REFORMATTED_ID = re.compile(r"\d([.,]\d+)?E\+\d+|\d{1,3}([,.\s]\d{3}){2,}", re.IGNORECASE)
 
 
@@ -74,14 +75,22 @@ def id_places(table: Table) -> list[int]:
     return options[:1]
 
 
+def _as_written(ids: pd.Series) -> pd.Series:
+    """Whole numbers as the vendor wrote them: pandas turns 7 into 7.0, and R turns 100000 into 1e+05."""
+    if ids[:1000].str.fullmatch(r"\d+\.0").all():
+        return ids.str.removesuffix(".0")
+    if (short := ids.str.contains("+", regex=False)).any() and (short := ids.str.fullmatch(SHORTENED_ID)).any():
+        return ids.mask(short, ids[short].map(lambda text: f"{float(text):.0f}"))
+    return ids
+
+
 def _names(path: Path, ids: pd.DataFrame) -> pd.Index:
     if ids.isna().any(axis=None) or (ids == "").any(axis=None):
         raise InputError(f"A row of {path} has values but no cell ID. Give each row one, or remove it.")
+    ids = ids.apply(_as_written)
     if changed := [name for name in ids[:1000].to_numpy().ravel() if REFORMATTED_ID.fullmatch(name)]:
         raise InputError(f"A spreadsheet has changed the cell IDs in {path} ({changed[0]}). Use the original file.")
-    first, *others = (
-        part.str.removesuffix(".0") if part[:1000].str.fullmatch(r"\d+\.0").all() else part for _, part in ids.items()
-    )
+    first, *others = (part for _, part in ids.items())
     return text_index(first + "_" + others[0] if others else first)
 
 
@@ -119,7 +128,7 @@ def with_columns(source: Source, obs: pd.DataFrame) -> Source:
         if (wrong := (numbers.isna() & obs[pair].notna() & (obs[pair] != "")).to_numpy()).any():
             example = obs[pair].to_numpy()[wrong][0]
             raise InputError(
-                f"The coordinates of {source.name} include {example!r}. Make {listed(pair)} plain numbers."
+                f"The coordinates given for {source.name} include {example!r}. Make {listed(pair)} plain numbers."
             )
         coordinates = numbers.to_numpy(np.float64)
     return replace(

@@ -1,4 +1,4 @@
-"""`gene_map` and `label_map`: a mapping, or the path of a table with two columns."""
+"""`gene_map` and `label_map`: a mapping, or the path of a table."""
 
 import os
 from collections.abc import Mapping
@@ -13,18 +13,22 @@ from stamapper.inputs.text import read_rows
 Pairs: TypeAlias = Mapping[Any, Any] | pd.Series | pd.DataFrame | str | os.PathLike[str] | None
 
 
-def read_pairs(pairs: Pairs, argument: str) -> list[tuple[str, str]]:
-    """(from, to) as text, with "" for a missing value. A header does no harm: it is a pair that matches nothing."""
+def read_columns(pairs: Pairs, argument: str) -> list[list[str]]:
+    """Two or more columns of text, with "" for a missing value. A header does no harm: it matches nothing."""
     if pairs is None:
-        return []
+        return [[], []]
     if isinstance(pairs, str | os.PathLike):
         pairs = read_rows(existing(pairs))
-    if isinstance(pairs, pd.DataFrame):
-        if pairs.shape[1] != 2:
-            raise InputError(f"{argument} has {pairs.shape[1]} columns. Give two: a name, and the name it stands for.")
-        items = list(pairs.itertuples(index=False))
-    elif isinstance(pairs, Mapping | pd.Series):
+    if isinstance(pairs, Mapping | pd.Series):
         items = [(key, one) for key, to in pairs.items() for one in (to if pd.api.types.is_list_like(to) else [to])]
-    else:
+        pairs = pd.DataFrame(items, columns=["from", "to"], dtype=object)
+    if not isinstance(pairs, pd.DataFrame):
         raise InputError(f"{argument} must be a dict or the path of a two-column table, not {type(pairs).__name__}.")
-    return [(str(key).strip(), "" if pd.isna(value) else str(value).strip()) for key, value in items]
+    if pairs.shape[1] < 2:
+        raise InputError(f"{argument} needs two columns: a name, and the name it stands for.")
+    return [["" if pd.isna(value) else str(value).strip() for value in column] for _, column in pairs.items()]
+
+
+def read_pairs(pairs: Pairs, argument: str) -> list[tuple[str, str]]:
+    """(from, to): the first two columns."""
+    return list(zip(*read_columns(pairs, argument)[:2], strict=True))

@@ -12,10 +12,12 @@ from stamapper.errors import InputError, listed
 from stamapper.inputs.annotated import read_names
 from stamapper.inputs.limits import check_size
 from stamapper.inputs.matrices import InMemory, Narrowed
+from stamapper.inputs.metadata import plain
 from stamapper.inputs.source import Source, X, of_matrix, text_index
 from stamapper.inputs.stored import ByCell, opened, reading
+from stamapper.inputs.text import read_rows
 
-GENES, PROTEINS = ["Gene Expression"], ["Antibody Capture", "Protein Expression"]
+GENES, PROTEINS = ["geneexpression"], ["antibodycapture", "proteinexpression"]
 
 
 def one_genome(path: Path, present: Collection[str], genome: str | None) -> str:
@@ -31,7 +33,8 @@ def _genes_only(source: Source, path: Path, genome: str | None) -> Source:
     """Without controls, guides and other genomes. Antibodies are kept only where there are no genes."""
     var, kept = source.var, np.ones(len(source.var), bool)
     if "feature_types" in var:
-        kept = var["feature_types"].isin(GENES if var["feature_types"].isin(GENES).any() else PROTEINS).to_numpy()
+        kinds = var["feature_types"].map(plain)
+        kept = kinds.isin(GENES if kinds.isin(GENES).any() else PROTEINS).to_numpy()
         if not kept.any():
             raise InputError(f"{path} has no genes, only: {listed(var['feature_types'].unique())}. Give RNA counts.")
     genomes = sorted(set(var["genome"][kept]) - {"", "Unknown"}) if "genome" in var else []
@@ -71,16 +74,18 @@ def _beside(path: Path, *kinds: str) -> Path:
     return found
 
 
-def _lines(path: Path) -> pd.DataFrame:
+def _barcodes(path: Path) -> pd.Index:
     with reading(path):
-        return pd.read_csv(path, sep="\t", header=None, dtype=str, keep_default_na=False)
+        return text_index(pd.read_csv(path, sep="\t", header=None, dtype=str, keep_default_na=False)[0].str.strip())
 
 
 def of_mtx(path: Path, genome: str | None) -> Source:
     from scipy.io import mminfo, mmread
 
     files = path, _beside(path, "features", "genes"), _beside(path, "barcodes")
-    features, names = _lines(files[1]), text_index(_lines(files[2])[0])
+    features, names = read_rows(files[1]), _barcodes(files[2])
+    if 0 not in features:
+        raise InputError(f"{files[1]} lists no genes. Copy or export it again.")
     with reading(path):
         check_size(str(path), *mminfo(path)[1::-1])
         counts = mmread(path, spmatrix=False).T.astype(np.float32).tocsr()

@@ -113,7 +113,8 @@ def _decimal(path: Path, delimiter: str, numbers: set[str]) -> str:
     marked = [text for text in numbers if "," in text or (delimiter == ";" and "." in text)]
     if marked and all(map(GROUPED.fullmatch, marked)):
         raise InputError(
-            f"{min(marked)} in {path} may be thousands or a fraction. Save the table with commas between fields."
+            f"{min(marked)} in {path} may be thousands or a fraction. "
+            "Save the table without thousands separators, and with commas between fields."
         )
     return "," if delimiter != "," and any(text.rfind(",") > text.rfind(".") for text in marked) else "."
 
@@ -176,5 +177,5 @@ def read_rows(path: Path) -> pd.DataFrame:
         if suffix(path) == ".parquet":
             return pd.read_parquet(path)
         with _open(path) as file:
-            frame = pd.DataFrame([row for _, row in _split(file.readlines())[1]]).fillna("")
+            frame = pd.DataFrame([list(map(str.strip, row)) for _, row in _split(file.readlines())[1]]).fillna("")
     return frame.loc[:, (frame != "").any()]

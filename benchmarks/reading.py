@@ -1,15 +1,19 @@
 #!/usr/bin/env python3
-"""What reading costs.
+"""What reading costs, and whether the form of an input changes the result.
 
-    reading.py speed DIR [CELLS]   simulated inputs in DIR, read by stamapper and by scanpy or pandas (a million cells)
-    reading.py logged [CASE...]    accuracy with the reference's counts, and with its log-normalised values alone
+    reading.py speed [CELLS [RUNS]]   simulated inputs, read by stamapper and by scanpy or pandas (a million cells)
+    reading.py forms [CASE]           the share of labels that stay when the inputs come in other forms
+    reading.py logged [CASE ...]      accuracy with the reference's counts, and with its log-normalised values alone
 
-Each reading runs in a new process, after its imports. The figures are the best of three.
+Each reading runs in a new process, after its imports. The figures are the best of RUNS, by default three.
 """
 
 import json
 import subprocess
 import sys
+import tempfile
+import zlib
+from itertools import pairwise
 from pathlib import Path
 
 import anndata as ad
@@ -24,7 +28,7 @@ import cases
 import stamapper
 
 GENES, CONTROLS, DISTINCT_CELLS = 300, 40, 20_000
-WIDE_CELLS, WIDE_GENES = 10_000, 20_000
+WIDE_GENES = 20_000  # in a table with a hundredth of the cells
 THEIRS = {
     "query.h5ad": "scanpy.read_h5ad(path)",
     "xenium": "scanpy.read_10x_h5(path / 'cell_feature_matrix.h5'), pandas.read_parquet(path / 'cells.parquet')",
@@ -87,43 +91,86 @@ def simulate(folder: Path, cells: int) -> None:
     pyarrow.csv.write_csv(pa.table(columns), folder / "merscope" / "cell_metadata.csv")
 
     wide = sparse.csr_matrix(rng.poisson(0.08, (200, WIDE_GENES)))
-    write_table(folder / "wide.csv", ids[:WIDE_CELLS], [f"Gene{number}" for number in range(WIDE_GENES)], wide)
+    write_table(folder / "wide.csv", ids[: cells // 100], [f"Gene{number}" for number in range(WIDE_GENES)], wide)
 
 
-def measure(imports: str, call: str, path: Path) -> np.ndarray:
+def measure(imports: str, call: str, path: Path, runs: int) -> np.ndarray:
     """Seconds, CPU seconds and peak GB."""
     command = [sys.executable, "-c", MEASURE.format(imports=imports, call=call), str(path)]
-    return np.min([json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) for _ in range(3)], 0)
+    outputs = (subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout for _ in range(runs))
+    return np.min([json.loads(output) for output in outputs], axis=0)
 
 
-def speed(folder: Path, cells: int) -> None:
-    if not (folder / "wide.csv").exists():
-        simulate(folder, cells)
-    print("input\tseconds\ttheirs\tratio\tCPU seconds\ttheirs\tratio\tGB\ttheirs\tratio")
-    for name, call in THEIRS.items():
-        ours = measure("from stamapper import read", "read(path)", folder / name)
-        theirs = measure("import pandas, scanpy" if "scanpy" in call else "import pandas", call, folder / name)
-        print(
-            name, *(f"{a:.2f}\t{b:.2f}\t{a / b:.2f}" for a, b in zip(ours, theirs, strict=True)), sep="\t", flush=True
-        )
+def speed(cells: int = 1_000_000, runs: int = 3) -> None:
+    print(
+        "| input | seconds (theirs) | ratio | CPU seconds (theirs) | ratio | GB (theirs) | ratio |",
+        "|---" * 7 + "|",
+        sep="\n",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        simulate(Path(folder), cells)
+        for name, call in THEIRS.items():
+            ours = measure("from stamapper import read", "read(path)", Path(folder, name), runs)
+            theirs = measure("import pandas" + ", scanpy" * ("scanpy" in call), call, Path(folder, name), runs)
+            figures = (f"{a:.2f} ({b:.2f}) | {a / b:.2f}" for a, b in zip(ours, theirs, strict=True))
+            print(f"| {name} | {' | '.join(figures)} |", flush=True)
+
+
+def log_normalised(data: ad.AnnData) -> ad.AnnData:
+    counts = sparse.csr_matrix(data.X)
+    values = (sparse.diags(1e4 / np.maximum(counts.sum(axis=1).A1, 1e-9)) @ counts).log1p().astype(np.float32)
+    return ad.AnnData(values, data.obs, data.var, obsm=dict(data.obsm))
+
+
+def called(query: object, reference: object, column: str) -> pd.Series:
+    return stamapper.annotate(query, reference, inplace=False, progress=False).column(column)
 
 
 def logged(names: list[str]) -> None:
-    import scanpy as sc
-
-    print("case\tcounts\tlog-normalised")
+    print("| case | counts | log-normalised |\n|---|---|---|")
     for name in names or [name for name, spec in cases.specs().items() if spec["suite"] == "spatial"]:
         case = cases.load(name)
-        logs = ad.AnnData(sc.pp.log1p(sc.pp.normalize_total(case.reference, target_sum=1e4, inplace=False)["X"]))
-        logs.obs, logs.var = case.reference.obs, case.reference.var
-        results = (stamapper.annotate(case.query, one, inplace=False, progress=False) for one in (case.reference, logs))
-        print(name, *(cases.score(case, result.column("best"))["accuracy"] for result in results), sep="\t", flush=True)
+        found = (called(case.query, one, "best") for one in (case.reference, log_normalised(case.reference)))
+        print(f"| {name} |", *(f"{cases.score(case, best)['accuracy']:.3f} |" for best in found), flush=True)
+
+
+def in_other_forms(data: ad.AnnData, path: Path) -> dict[str, object]:
+    def changed(values: object = data.X, var: pd.DataFrame = data.var) -> ad.AnnData:
+        return ad.AnnData(values, data.obs, var, obsm=dict(data.obsm))
+
+    ids = [f"ENSG{zlib.crc32(name.encode()):011}.{data.n_obs % 9}" for name in data.var_names]
+    beside = log_normalised(data)
+    beside.layers["counts"] = data.X
+    changed(sparse.csc_matrix(data.X)).write_h5ad(path)
+    return {
+        "gene order": data[:, np.random.default_rng(data.n_obs).permutation(data.n_vars)],
+        "gene case": changed(var=data.var.rename(index=str.swapcase)),
+        "Ensembl IDs": changed(var=pd.DataFrame({"feature_name": data.var_names}, ids)),
+        "dense float64": changed(data.to_df().to_numpy(np.float64)),
+        "CSC h5ad": path,
+        "logs beside counts": beside,
+    }
+
+
+def forms(name: str = "xenium_breast") -> None:
+    """The query is put in each form and the reference in the next, so that one run tests two."""
+    case = cases.load(name)
+    expected = called(case.query, case.reference, "label").astype(str)
+    print("| query | reference | labels unchanged |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        queries = in_other_forms(case.query, Path(folder, "query.h5ad"))
+        references = in_other_forms(case.reference, Path(folder, "reference.h5ad"))
+        for first, second in pairwise([*queries, next(iter(queries))]):
+            found = called(queries[first], references[second], "label").astype(str)
+            print(f"| {first} | {second} | {(found == expected).mean():.2%} |", flush=True)
 
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["speed", folder, *cells] if len(cells) <= 1:
-            speed(Path(folder), int(cells[0]) if cells else 1_000_000)
+        case ["speed", *numbers] if len(numbers) <= 2:
+            speed(*map(int, numbers))
+        case ["forms", *names] if len(names) <= 1:
+            forms(*names)
         case ["logged", *names]:
             logged(names)
         case _:

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from stamapper.errors import InputError, listed
+from stamapper.errors import listed
 from stamapper.fitted.fitting import fit_pipeline
 from stamapper.fitted.pipeline import Fitted
 from stamapper.fitted.store import read_model
-from stamapper.inputs.cells import Cells, open_cells
+from stamapper.inputs.cells import Cells, open_inputs
 from stamapper.inputs.formats import Data
 from stamapper.inputs.genes import Columns, GeneMatch, match_genes
 from stamapper.inputs.labels import Labels, read_labels
@@ -46,11 +46,7 @@ class Inputs:
         gene_map: Pairs,
         label_map: Pairs,
     ) -> "Inputs":
-        cells = open_cells(query, role="query", layer=layer, section_key=section_key)
-        given = list(reference) if isinstance(reference, list | tuple) else [reference]
-        if not given:
-            raise InputError("The list of references is empty.")
-        references = [open_cells(one, role="reference", layer=layer, section_key=section_key) for one in given]
+        cells, references = open_inputs(query, reference, layer=layer, section_key=section_key)
         paths = [path for one in (cells, *references) for path in one.paths]
         paths += [Path(table) for table in (gene_map, label_map) if isinstance(table, str | Path)]
         return cls(cells, references, read_labels(references, label_key, label_map), gene_map, paths)
@@ -147,7 +143,7 @@ def annotate(
         if out is not None:
             check_output(out, inputs.paths)
         fitted, columns = inputs.fit(settings, runtime)
-        blocks = results(fitted, inputs.query, columns, key_added, section_key, runtime, client)
+        blocks = results(fitted, inputs.query, columns, key_added, runtime, client)
         return deliver(blocks, query if inplace else None, inputs.query, out)
 
 

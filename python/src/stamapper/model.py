@@ -85,7 +85,7 @@ class Model:
                 runtime.say(
                     f"The query lacks {len(absent)} of the model's genes, which are filled in: {listed(absent)}."
                 )
-            blocks = results(fitted, cells, columns, key_added, section_key, runtime, client)
+            blocks = results(fitted, cells, columns, key_added, runtime, client)
             return deliver(blocks, query if inplace else None, cells, out)
 
     def attention(
@@ -113,7 +113,7 @@ class Model:
 
 
 def results(
-    fitted: Fitted, cells: Cells, columns: Columns, key: str, section_key: str | None, runtime: Runtime, client: Any
+    fitted: Fitted, cells: Cells, columns: Columns, key: str, runtime: Runtime, client: Any
 ) -> Iterator[Result]:
     """The result, a block of cells at a time."""
     types, genes = fitted.vocabulary.types, pd.Index(list(fitted.info["genes"]))
@@ -121,7 +121,7 @@ def results(
     assignment = pd.Categorical.from_codes(fitted.scorer.gene_modules.assignment.cpu().numpy(), modules)
     gene_table = pd.DataFrame({f"{key}_module": assignment}, genes)
     attention = pd.DataFrame(fitted.attention, genes, types[: fitted.attention.shape[1]])
-    info = fitted.info | {"format": FORMAT, "section_key": section_key or "section"}
+    info = fitted.info | {"format": FORMAT, "section_key": cells.section_key}
     for rows, numbers in fitted.sweep("numbers", cells, columns, runtime, client):
         names = cells.names[rows]
         yield Result(

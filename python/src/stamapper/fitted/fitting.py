@@ -107,7 +107,14 @@ def fit_pipeline(
     tables = dict(trained.tables)
     if getattr(config, "unknown", "none") != "none":
         parts["unknown"], found = fit_unknown(
-            problem, trained, scores, config.unknown, config.unknown_threshold, types, runtime.seed
+            problem,
+            trained,
+            scores,
+            config.unknown,
+            config.unknown_threshold,
+            types,
+            runtime.seed,
+            config.low_confidence_types,
         )
         tables |= found
     fit = judge_fit(problem)

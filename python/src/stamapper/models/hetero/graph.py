@@ -11,7 +11,7 @@ from stamapper.features.graphs import kmeans, nearest, principal_axes
 from stamapper.features.normalise import group_means, log_normalise, median_total, shares
 from stamapper.features.problem import Problem
 from stamapper.models.hetero.config import StamapperConfig
-from stamapper.models.hetero.network import Nodes
+from stamapper.models.hetero.network import Landmarks, Nodes
 from stamapper.models.protocol import Tensors
 
 COMPONENTS = 30
@@ -98,7 +98,7 @@ def filtered(nodes: Nodes, labels: Tensor, landmark_labels: Tensor) -> Nodes:
 def build_graph(
     counts: Tensor, weights: Tensor, problem: Problem, config: StamapperConfig, labels: Tensor | None = None
 ) -> Graph:
-    """The graph of one data set, with its genes z-scored under the cells' `weights`."""
+    """The graph of one data set, with its genes z-scored under the cells' `weights`; `labels` filter its edges."""
     unit = molecule(counts, problem.counted)
     counts = counts / unit
     space = Space(unit, median_total(counts) if problem.counted else None, config.neighbours, config.weighted_edges)
@@ -131,14 +131,14 @@ def build_graph(
     return Graph(space, cells, landmarks, groups)
 
 
-def joined(query: Nodes, reference: Nodes, n_landmarks: int) -> Nodes:
-    """The query's nodes, then the reference's, whose landmarks follow the query's `n_landmarks`."""
-    parts = query, reference._replace(similar=reference.similar + n_landmarks)
+def join(query: Graph, reference: Graph) -> tuple[Landmarks, Nodes]:
+    """The landmarks of both, the query's first, and the reference's cells with their edges renumbered to match."""
+    offset, k = len(query.space.points), max(graph.landmarks.share.shape[1] for graph in (query, reference))
 
-    def stacked(first: Tensor, second: Tensor) -> Tensor:
-        width = max(first.shape[1], second.shape[1])
-        return torch.cat(
-            [part if part.shape[1] == width else pad(part, (0, width - part.shape[1])) for part in (first, second)]
-        )
+    def renumbered(nodes: Nodes, by: int) -> Nodes:
+        room = (0, k - nodes.share.shape[1])
+        return nodes._replace(similar=pad(nodes.similar + by, room), share=pad(nodes.share, room))
 
-    return Nodes(*map(stacked, *parts))
+    both = zip(renumbered(query.landmarks, 0), renumbered(reference.landmarks, offset), strict=True)
+    sizes = torch.cat([torch.bincount(graph.groups) for graph in (query, reference)])
+    return Landmarks.of(Nodes(*map(torch.cat, both)), sizes), renumbered(reference.cells.nodes, offset)

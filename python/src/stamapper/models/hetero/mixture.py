@@ -4,10 +4,12 @@ A cell of type k draws its counts in proportion to ``profile[k, g] * factor[g] +
 factors, the background and the composition are estimated together, by expectation-maximisation.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from stamapper.features.normalise import group_means, shares
+from stamapper.features.normalise import group_means, shares, softmax
 from stamapper.models.hetero.graph import Graph
 
 POWER = 0.8  # counts come in bursts, so the tenth molecule of a gene says less than the first
@@ -15,6 +17,11 @@ LEVELS = (1 / 3, 1.0, 3.0)  # a cell's background, relative to the usual amount
 ROUNDS = 12
 PRIOR_COUNTS = 30.0  # of the average profile, added to each type's
 REFERENCE_PRIOR = 0.3  # the reference's share in the estimated composition
+
+
+class Mixture(NamedTuple):
+    log_rates: Tensor  # (genes, levels * types)
+    composition: Tensor  # (types,) of the query
 
 
 def damped(counts: Tensor) -> Tensor:
@@ -36,8 +43,8 @@ def type_profiles(counts: Tensor, labels: Tensor) -> Tensor:
     return profiles * means.sum(dim=1, keepdim=True) / means.sum(dim=1).mean()
 
 
-def fit_mixture(query: Graph, weights: Tensor, profiles: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
-    """The log rates and the query's composition, given the reference's profiles and composition."""
+def fit_mixture(query: Graph, weights: Tensor, profiles: Tensor, expected: Tensor) -> Mixture:
+    """Given the reference's profiles and composition."""
     values, (n_types, n_genes) = damped(query.cells.counts), profiles.shape
     levels = values.new_tensor(LEVELS)[:, None, None]
     observed = shares(weights @ values + 0.1)
@@ -53,7 +60,7 @@ def fit_mixture(query: Graph, weights: Tensor, profiles: Tensor, expected: Tenso
     for _ in range(ROUNDS):
         fits = log_likelihoods(values, log_rates())
         fits = (fits + query.cells.nodes.gather(query.by_landmark(fits))) / 2
-        posterior = (fits + composition.log()).softmax(dim=1) * weights[:, None]
+        posterior = softmax(fits + composition.log()) * weights[:, None]
         composition = shares(posterior.sum(dim=0) + 1).lerp(expected, REFERENCE_PRIOR)
         seen = posterior.T @ values + 0.01
         totals = seen.sum(dim=1, keepdim=True)
@@ -64,4 +71,4 @@ def fit_mixture(query: Graph, weights: Tensor, profiles: Tensor, expected: Tenso
             found, due = factor * (ratio * profiles).sum(dim=0), (exposure * profiles).sum(dim=0)
             factor = (found + 0.005 / n_genes) / (due + 0.005 / n_genes * due.sum() / found.sum())
             background = (background * (ratio @ shape).sum() / exposure.sum()).clamp_min(1e-3)
-    return log_rates(), composition
+    return Mixture(log_rates(), composition)

@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding_bag, layer_norm, leaky_relu
+from torch.nn.functional import dropout, embedding_bag, layer_norm, leaky_relu, leaky_relu_, pad
 
 from stamapper.features.normalise import shares
 from stamapper.models.hetero.config import EDGES
+from stamapper.models.protocol import Frozen
 
 LAYERS = 2
 SLOPE = 0.05
 ATTENTION_SLOPE = 0.2
+TINY = 1e-12
 
 
 class Nodes(NamedTuple):
@@ -33,6 +35,19 @@ class Nodes(NamedTuple):
     def gather(self, values: Tensor) -> Tensor:
         """For each cell, the mean of its landmarks' rows of `values`."""
         return embedding_bag(self.similar, values, per_sample_weights=self.share, mode="sum")
+
+
+class Landmarks(NamedTuple):
+    """The cells that send messages, with the weights of their edges to the genes and back."""
+
+    nodes: Nodes
+    by_cell: Tensor  # (landmarks, genes)
+    by_gene: Tensor  # (genes, landmarks)
+
+    @classmethod
+    def of(cls, nodes: Nodes, sizes: Tensor) -> "Landmarks":
+        """Each landmark stands for `sizes` cells."""
+        return cls(nodes, shares(nodes.expressed), shares(nodes.expressed.T * sizes).contiguous())
 
 
 class Context(NamedTuple):
@@ -66,37 +81,46 @@ class Attention(nn.Module):
         self.source = nn.Parameter(nn.init.xavier_normal_(torch.empty(heads, n_types)))
         self.bias = nn.Parameter(torch.zeros(n_types))
 
-    def factors(self, cells: Tensor, genes: Tensor, expressed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Edge factors (heads, cells, genes), gene factors (heads, genes, 1) and values (heads, genes, types).
-
-        exp(LeakyReLU(a + b)) is exp(slope a) exp(b) max(exp((1 - slope) a), exp((slope - 1) b)). The first factor
-        cancels in the softmax, so no exponential is taken for an edge.
-        """
+    def terms(self, cells: Tensor, genes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """An edge's score is LeakyReLU(a + b). Returns a (heads, cells, 1), b (heads, genes, 1) and the values."""
         values = self.gene(genes).unflatten(1, (self.heads, -1)).transpose(0, 1)
         queries = (self.towards[:, None] @ self.cell.weight.unflatten(0, (self.heads, -1))).squeeze(1)
-        a = (queries @ cells.T).clamp(-20, 20)[:, :, None]
-        b = (values @ self.source[:, :, None]).clamp(-20, 20)
-        rest = 1 - ATTENTION_SLOPE
-        return torch.maximum((rest * a).exp(), (-rest * b).exp().transpose(1, 2)) * expressed, b.exp(), values
+        return (queries @ cells.T).clamp(-20, 20)[:, :, None], (values @ self.source[:, :, None]).clamp(-20, 20), values
 
     def weights(self, cells: Tensor, genes: Tensor, expressed: Tensor) -> Tensor:
         """(heads, cells, genes), summing to 1 over a cell's genes."""
-        edges, scale, _ = self.factors(cells, genes, expressed)
-        edges = edges * scale.transpose(1, 2)
-        return edges / edges.sum(dim=2, keepdim=True).clamp_min(1e-18)
+        a, b, _ = self.terms(cells, genes)
+        edges = leaky_relu_(a + b.transpose(1, 2), ATTENTION_SLOPE).exp_().mul_(expressed)
+        return edges.div_(edges.sum(dim=2, keepdim=True).clamp_min(TINY))
 
     def forward(self, cells: Tensor, genes: Tensor, expressed: Tensor) -> Tensor:
-        edges, scale, values = self.factors(cells, genes, expressed)
-        sums = dropout(edges, self.drop, self.training) @ (scale * values)
-        return (sums / (edges @ scale).clamp_min(1e-18)).mean(dim=0) + self.bias
+        a, b, values = self.terms(cells, genes)
+        sums = attended(a, b, expressed, pad(values, (0, 1), value=1.0))
+        total, sums = sums[:, :, -1:], sums[:, :, :-1]
+        if self.training and self.drop:
+            sums = attended(a, b, dropout(expressed.expand(self.heads, -1, -1), self.drop), values)
+        return (sums / total.clamp_min(TINY)).mean(dim=0) + self.bias
 
 
-class Network(nn.Module):
+def attended(a: Tensor, b: Tensor, edges: Tensor, values: Tensor) -> Tensor:
+    """(heads, cells, columns) sums of `values` over each cell's `edges`, weighted by exp(LeakyReLU(a + b)).
+
+    On either side of the kink that weight is a cell's factor times a gene's, so an edge costs one comparison: no
+    exponential, and no gradient.
+    """
+    with torch.no_grad():
+        rising = (a + b.transpose(1, 2)).gt_(0).mul_(edges)
+    steep, flat = b.exp() * values, (ATTENTION_SLOPE * b).exp() * values
+    steep_sums, flat_sums = (rising @ torch.cat([steep, flat], dim=2)).chunk(2, dim=2)
+    falling_sums = torch.einsum("...cg,...gk->...ck", edges, flat) - flat_sums
+    return a.exp() * steep_sums + (ATTENTION_SLOPE * a).exp() * falling_sums
+
+
+class Network(Frozen):
     def __init__(
         self,
         n_inputs: int,
         n_types: int,
-        *,
         width: int,
         heads: int,
         drop: float,
@@ -104,7 +128,16 @@ class Network(nn.Module):
         direct: bool,
         edges: list[str],
     ) -> None:
-        super().__init__()
+        super().__init__(
+            n_inputs=n_inputs,
+            n_types=n_types,
+            width=width,
+            heads=heads,
+            drop=drop,
+            attention_drop=attention_drop,
+            direct=direct,
+            edges=edges,
+        )
         self.drop = drop
         self.used = set(edges)
         self.cell_input = nn.Linear(n_inputs, width, bias=False)
@@ -126,11 +159,11 @@ class Network(nn.Module):
             torch.addmm(self.send("cell_self_loop", cells) + nodes.gather(landmarks), by_cell, genes)
         )
 
-    def settle(self, landmarks: Nodes, sizes: Tensor) -> Context:
-        """Pass messages among the genes and the landmarks, each of which stands for `sizes` cells."""
-        by_cell, by_gene = shares(landmarks.expressed), shares(landmarks.expressed.T * sizes)
-        cells = self.first_cells(landmarks)
-        genes = dropout(self.gene_first(by_gene @ self.gene_input(landmarks.features)), self.drop, self.training)
+    def settle(self, landmarks: Landmarks) -> Context:
+        """Pass messages among the genes and the landmarks."""
+        nodes, by_cell, by_gene = landmarks
+        cells = self.first_cells(nodes)
+        genes = dropout(self.gene_first(by_gene @ self.gene_input(nodes.features)), self.drop, self.training)
         from_cells, from_genes = [], []
         for layer in range(LAYERS):
             from_cells.append(self.send("cell_similar_to_cell", cells))
@@ -139,7 +172,7 @@ class Network(nn.Module):
                 self.send("gene_self_loop", genes) + self.send("cell_express_gene", by_gene @ cells)
             )
             if layer + 1 < LAYERS:
-                cells = self.next_cells(cells, landmarks, by_cell, from_cells[-1], from_genes[-1])
+                cells = self.next_cells(cells, nodes, by_cell, from_cells[-1], from_genes[-1])
         return Context(torch.stack(from_cells), torch.stack(from_genes), genes)
 
     def embed(self, nodes: Nodes, context: Context) -> Tensor:

@@ -11,7 +11,7 @@ from stamapper.models.hetero.graph import molecule
 def pooled_counts(problem: Problem) -> Tensor:
     """The reference counts in molecules, with each reference scaled gene by gene to match those before it.
 
-    The scales come from the types that they have in common, so a type that one lacks is not taken for a platform effect.
+    The scales come from the types that they share, so a type that one lacks is not taken for a platform effect.
     """
     counts, labels = problem.reference.counts.clone(), problem.labels
     for source in range(int(problem.origin.max()) + 1):

@@ -1,15 +1,20 @@
 #!/usr/bin/env python3
 """How well the explanations hold on real data.
 
-explain.py attention       textbook markers among the top attention genes, and what masking those genes costs
+explain.py attention [SEED]     textbook markers among the top attention genes, and what masking those genes costs
 explain.py modules [CASE ...]   stability between seeds, and correlation within and between modules
-explain.py report          the report's time and size at a million simulated cells
-explain.py picture PNG     the README's picture
+explain.py cost [CELLS]         what the default outputs add to annotate, on a real case and on its cells repeated
+explain.py report               the report's time and size at a million simulated cells
+explain.py picture PNG          the README's picture
 """
 
+import pkgutil
+import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -37,7 +42,22 @@ TEXTBOOK = {
 TOP = 10
 DRAWS = 5
 EXPRESSED = 0.25  # a random gene is one that at least this share of the type's cells express
-MODULE_CASES = ("merfish_hypothalamus", "xenium_breast", "scrna_pancreas_donors")
+MODULE_CASES = ("merfish_hypothalamus", "merfish_ileum", "xenium_breast")
+# On a panel, only the gene modules need igraph.
+IMPORTS = """
+import time, anndata, torch
+start = time.process_time()
+import igraph
+print(time.process_time() - start)
+import stamapper.api
+print(time.process_time())
+"""
+EXPLAINING = {
+    "modules": ["fitted.fitting.fit_modules", "analysis.modules.Modules.forward"],
+    "summaries": ["fitted.fitting.summarise"],
+    "attention": ["models.hetero.classifier.Stamapper.attention"],
+    "embedding": ["fitted.fitting.principal_axes", "fitted.scorer.Scorer.reduce"],
+}
 
 
 def recall_without(model: stamapper.Model, case: cases.Case, kind: str, genes: list[str]) -> float:
@@ -47,9 +67,16 @@ def recall_without(model: stamapper.Model, case: cases.Case, kind: str, genes: l
     return float((model.predict(masked, inplace=False, progress=False).column("best")[own] == kind).mean())
 
 
-def attention() -> None:
+def show(rows: dict[str, dict], corner: str) -> None:
+    columns = list(next(iter(rows.values())))
+    print("| " + " | ".join([corner, *columns]) + " |", "|---" * (len(columns) + 1) + "|", sep="\n")
+    for name, row in rows.items():
+        print(f"| {name} |", *(f"{v:.3f} |" if isinstance(v, float) else f"{v} |" for v in row.values()))
+
+
+def attention(seed: str = "0") -> None:
     case, rng = cases.load("merfish_hypothalamus"), np.random.default_rng(0)
-    model = stamapper.fit(case.query, case.reference, progress=False)
+    model = stamapper.fit(case.query, case.reference, seed=int(seed), progress=False)
     result = model.predict(case.query, inplace=False, progress=False)
     top = stamapper.top_attention(result, TOP).groupby("type")["gene"].agg(list)
     detected = (case.query.to_df()[result.genes.index] > 0).groupby(case.truth).mean()
@@ -64,7 +91,7 @@ def attention() -> None:
             "random masked": np.mean(random),
         }
     table = pd.DataFrame.from_dict(rows, orient="index")
-    print(table.round(3).to_string(), table.mean(numeric_only=True).round(3).to_string(), sep="\n")
+    show(rows | {"mean": {"textbook": ""} | table.mean(numeric_only=True).to_dict()}, "type")
     print(f"{(table['textbook'] != '').sum()} of {len(table)} types have a textbook marker in their top {TOP}")
     print(f"the top genes cost more recall in {(table['top masked'] < table['random masked']).sum()} types")
 
@@ -94,7 +121,42 @@ def modules(*names: str) -> None:
         rows[name] = (
             sizes | {"mean ARI": np.mean(scores), "least ARI": min(scores)} | correlations(case.query, found[0])
         )
-    print(pd.DataFrame.from_dict(rows, orient="index").round(3).to_string())
+    show(rows, "case")
+
+
+def cost(cells: str = "1000000") -> None:
+    """CPU seconds inside the steps that only explain, against those of the rest of `annotate`, imports included."""
+    importing = subprocess.run([sys.executable, "-c", IMPORTS], stdout=subprocess.PIPE, check=True)
+    for_modules, for_all = map(float, importing.stdout.split())
+    spent = Counter()
+
+    def timed(name: str, function: Callable) -> Callable:
+        def run(*arguments: object) -> object:
+            start = time.process_time()
+            try:
+                return function(*arguments)
+            finally:
+                spent[name] += time.process_time() - start
+
+        return run
+
+    for name, steps in EXPLAINING.items():
+        for step in steps:
+            owner, _, attribute = step.rpartition(".")
+            owner = pkgutil.resolve_name(f"stamapper.{owner}")
+            setattr(owner, attribute, timed(name, getattr(owner, attribute)))
+    case, rows = cases.load("xenium_breast"), {}
+    stamapper.annotate(case.query, case.reference, inplace=False, progress=False, config={"steps": 2})
+    for size in (case.query.n_obs, int(cells)):
+        query = ad.AnnData(case.query.X[np.arange(size) % case.query.n_obs], var=case.query.var)
+        spent.clear()
+        start = time.process_time()
+        stamapper.annotate(query, case.reference, progress=False)
+        spent["imports"] = for_modules
+        rest = for_all + time.process_time() - start - spent.total()
+        rows[f"{size:,}"] = {name: f"{spent[name] / rest:.1%}" for name in [*EXPLAINING, "imports"]}
+        rows[f"{size:,}"] |= {"together": f"{spent.total() / rest:.1%}", "CPU seconds of the rest": rest}
+    show(rows, "cells")
 
 
 def report() -> None:
@@ -130,7 +192,7 @@ def picture(path: str) -> None:
 
 
 if __name__ == "__main__":
-    verbs = {verb.__name__: verb for verb in (attention, modules, report, picture)}
+    verbs = {verb.__name__: verb for verb in (attention, modules, cost, report, picture)}
     if not sys.argv[1:] or sys.argv[1] not in verbs:
         sys.exit(__doc__)
     verbs[sys.argv[1]](*sys.argv[2:])

@@ -82,6 +82,12 @@ def test_a_mistake_is_named_and_writes_nothing(run, folder, line, message):
     assert not list(folder.glob("no.*"))
 
 
+def test_a_file_that_is_cut_short_gets_one_line(folder):
+    (folder / "cut.h5ad").write_bytes((folder / "result.h5ad").read_bytes()[:9000])
+    with pytest.raises(InputError, match=r"cut\.h5ad: it is cut short"):
+        stamapper.composition(folder / "cut.h5ad")
+
+
 def test_the_report_imports_neither_torch_nor_matplotlib(folder):
     code = (
         "import sys; from stamapper.explain.commands import report;"

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from stamapper.errors import InputError
 from stamapper.inputs.cells import open_cells
 from stamapper.outputs.write import write
 from stamapper.result import Result
@@ -55,6 +56,17 @@ def test_sections_of_different_dtypes_are_joined_without_loss(query, result, blo
     written = ad.read_h5ad(tmp_path / "out.h5ad")
     assert_same(Result.from_anndata(written), result)
     np.testing.assert_array_equal(written.X.toarray(), query.X.toarray() / np.repeat([1, 2], 25)[:, None])
+
+
+def test_values_that_anndata_does_not_write(query, result, tmp_path):
+    query.obs["day"], query.obs["mixed"], query.uns["pair"] = pd.Timestamp("2024-05-02"), [1, "a"] * 25, (1, 2)
+    write([result], path := tmp_path / "out.h5ad", open_cells(query, role="query"))
+    written = ad.read_h5ad(path)
+    assert written.obs[["day", "mixed"]].iloc[0].tolist() == ["2024-05-02", "1"]
+    assert list(written.uns["pair"]) == [1, 2]
+    query.uns["model"] = object()
+    with pytest.raises(InputError, match=r"cannot hold the query's uns.*model"):
+        write([result], path, open_cells(query, role="query"))
 
 
 def test_an_earlier_result_is_replaced(query, result, tmp_path):

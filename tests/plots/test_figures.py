@@ -50,6 +50,12 @@ def test_each_cell_is_drawn_at_its_place_in_its_colour(query):
     assert drawn == {tuple(place): colours[label] for place, label in cells}
 
 
+def test_a_result_is_still_shown_after_genes_were_dropped(query, tmp_path):
+    few = query[:, :2].copy()
+    assert set(query.obs["truth"]) <= texts(pl.modules(few))
+    assert "Gene modules" in stamapper.report(few, tmp_path / "report.html").read_text()
+
+
 def test_groups_come_to_the_front(query):
     behind, front = pl.tissue(query, sections="section_1", groups="L2/3").axes[0].collections
     wanted = query.obs.query("section == 'section_1'")["stamapper_label"] == "L2/3"

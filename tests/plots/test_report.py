@@ -13,7 +13,7 @@ import pytest
 import explained
 import stamapper
 from stamapper import InputError
-from stamapper.plots import points
+from stamapper.plots import content, points
 
 FLAGS = (
     "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
@@ -32,7 +32,9 @@ requestAnimationFrame(() => {
 
 @pytest.fixture(scope="module")
 def browser(need, lacking):
-    webdriver = need("selenium.webdriver")
+    need("selenium")
+    from selenium import webdriver
+
     chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (chromium and driver):
         lacking("chromium and chromedriver are not on PATH")
@@ -102,6 +104,16 @@ def test_novel_groups_come_with_their_markers(browser, visit):
     visit(result)
     marker = result.tables["markers"].query("group == 'novel_1'")["gene"].iloc[0]
     assert {"novel_1", marker} <= set(browser.find_element("id", "unknown").text.split())
+
+
+def test_a_label_whose_cells_lack_its_markers_is_doubted(browser, visit):
+    result = explained.result()
+    assert all(2 * len(row["weak"]) < len(row["markers"]) for row in content.labels(result) if row["kind"] == "type")
+    table = result.tables["expression"]
+    silenced = table.assign(mean=table["mean"].mask((table["dataset"] == "query") & (table["group"] == "L2/3"), 0))
+    visit(replace(result, info=result.info | {"tables": result.tables | {"expression": silenced}}))
+    [doubt] = browser.find_elements("css selector", ".doubtful")
+    assert doubt.text == "0 of 5" and doubt.find_element("xpath", "..").text.startswith("L2/3")
 
 
 def test_a_misfit_without_coordinates_says_so_first(browser, visit):

@@ -12,6 +12,7 @@ from stamapper.models.protocol import Frozen, Scores, Trained
 WIDTH = 32
 MOST_NEIGHBOURS = 20
 SMALLEST_MODULE = 3
+RESOLUTION = 2.0  # at 1, the markers of unrelated types share a module
 
 
 def library_size(counts: Tensor, counted: bool) -> float | None:
@@ -88,7 +89,7 @@ def communities(embedding: Tensor, seed: int) -> Tensor:
     points = normalize(embedding, dim=1)
     index = neighbours(points, min(MOST_NEIGHBOURS, max(2, round(len(points) ** 0.5))))
     similarity = (points[:, None] * points[index]).sum(dim=2)
-    groups = leiden(index, 1.0, seed, similarity.clamp_min(1e-3).square())
+    groups = leiden(index, RESOLUTION, seed, similarity.clamp_min(1e-3).square())
     # Leiden leaves a gene between two modules to chance. Moving it to the closer centre makes runs agree.
     for _ in range(10):
         sizes = torch.bincount(groups)

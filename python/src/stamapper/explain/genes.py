@@ -41,6 +41,13 @@ def unit_embedding(result: Result) -> pd.DataFrame:
     return pd.DataFrame(embedding / np.linalg.norm(embedding, axis=1, keepdims=True).clip(1e-12), result.genes.index)
 
 
+def central_genes(result: Result, n_genes: int) -> dict[str, list[str]]:
+    """For each module, the genes nearest to its centre."""
+    embedding, membership = unit_embedding(result), result.genes[f"{result.key}_module"]
+    groups = {module: embedding[membership == module] for module in result.modules.columns}
+    return {module: list((members @ members.mean()).nlargest(n_genes).index) for module, members in groups.items()}
+
+
 def gene_similarity(
     data: Annotated,
     genes: Iterable[str] | None = None,

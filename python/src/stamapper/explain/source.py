@@ -2,18 +2,20 @@
 
 import os
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import anndata as ad
-import h5py
 import pandas as pd
 
 from stamapper.errors import InputError, listed
+from stamapper.inputs.annotated import quietly
+from stamapper.inputs.formats import anndata_at
+from stamapper.inputs.stored import existing, opened
 from stamapper.result import Result
 
 Annotated = Result | ad.AnnData | str | os.PathLike
-SLOTS = {"obs", "var", "obsm", "varm", "uns"}
+SLOTS = ("obs", "var", "obsm", "varm", "uns")
+FEWEST_CELLS = 5
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:
@@ -22,16 +24,15 @@ def check_count(name: str, value: object, least: int = 1) -> None:
 
 
 def annotations(data: Annotated) -> Result | ad.AnnData:
-    """The object itself, or all that an annotated .h5ad file holds beside its matrices."""
+    """The object itself, or all that an annotated h5ad or zarr file holds beside its matrices."""
     if isinstance(data, Result | ad.AnnData):
         return data
     if not isinstance(data, str | os.PathLike):
         raise InputError(f"Expected a Result, an annotated AnnData or the path of one, not {type(data).__name__}.")
-    if not Path(data).is_file() or not h5py.is_hdf5(data):
+    if (store := anndata_at(existing(data))) is None:
         raise InputError(f"{data} is not an .h5ad file. Give the one that `stamapper annotate --out` wrote.")
-    with h5py.File(data) as file:
-        slots: dict[str, Any] = {slot: ad.io.read_elem(file[slot]) for slot in file.keys() & SLOTS}
-    return ad.AnnData(**slots)
+    with opened(store) as root, quietly():
+        return ad.AnnData(**{slot: ad.io.read_elem(root[slot]) for slot in SLOTS if slot in root})
 
 
 def as_result(data: Annotated, key: str) -> Result:
@@ -74,6 +75,12 @@ def wide(result: Result, table: str, dataset: str, columns: str, values: str) ->
     """The same as a matrix, with a row for each group."""
     found = rows(result, table, dataset).astype({"group": str, columns: str})
     return found.pivot(index="group", columns=columns, values=values)
+
+
+def sizeable(result: Result, table: str, dataset: str, columns: str, values: str) -> pd.DataFrame:
+    """`wide` without the groups of a few cells, whose means are noise and would set the scale of a figure."""
+    cells = rows(result, "groups", dataset).astype({"group": str}).set_index("group")["cells"]
+    return wide(result, table, dataset, columns, values).loc[cells.index[cells >= min(FEWEST_CELLS, cells.max())]]
 
 
 def lineages(result: Result) -> dict[str, list[str]]:

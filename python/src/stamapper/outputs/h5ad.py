@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from stamapper.errors import InputError
 from stamapper.inputs.annotated import quietly, read_names
 from stamapper.inputs.cells import Cells
 from stamapper.inputs.joined import annotations, stored_blocks
@@ -23,12 +24,22 @@ CHUNK = 1 << 16  # values in an HDF5 chunk
 def _put(group: h5py.Group, key: str, value: Any) -> None:
     # pandas 3 keeps text in arrays that anndata writes in a form its older versions and R cannot read.
     with ad.settings.override(allow_write_nullable_strings=True):
-        ad.io.write_elem(group, key, _plain(value))
+        try:
+            ad.io.write_elem(group, key, _plain(value))
+        except OSError:
+            raise
+        except Exception as error:  # anndata's writers share no kind of exception
+            cause = " ".join([str(error), *getattr(error, "__notes__", [])])
+            raise InputError(
+                f"h5ad cannot hold the query's {key} ({cause}). Write .parquet, or remove that."
+            ) from error
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, tuple):
+        return list(value)
     if isinstance(value, pd.Categorical) and isinstance(value.categories.dtype, pd.StringDtype):
         return value.rename_categories(value.categories.astype(object))
     if isinstance(value, pd.DataFrame):
@@ -37,7 +48,7 @@ def _plain(value: Any) -> Any:
         for key, column in value.items():
             if isinstance(column.dtype, pd.CategoricalDtype):
                 value[key] = _plain(column.array)
-            elif column.dtype.kind == "O":
+            elif column.dtype.kind in "OMm":
                 complete = pd.api.types.infer_dtype(column) == "string" and not column.hasnans
                 value[key] = column.astype(object) if complete else _plain(as_text(column))
     return value

@@ -69,8 +69,12 @@ def painted(labels: pd.Series, colours: Mapping[Any, Any]) -> np.ndarray:
     return to_rgba_array(list(colours.values()))[pd.Index(list(colours)).get_indexer(labels)]
 
 
-def dot_size(points: int) -> float:
-    return float(np.clip(32_000 / points, 0.1, 40))
+def dot_size(ax: Axes, points: np.ndarray, cover: float, most: float = 40) -> float:
+    """The size at which the dots would cover this share of the box around them."""
+    places = pd.DataFrame(points[:, :2], dtype=float)
+    extent = (places.max() - places.min()).fillna(1).clip(lower=1e-9).to_numpy()
+    room = ax.get_window_extent().size * 72 / ax.figure.dpi
+    return float(np.clip(cover * np.prod(extent * (room / extent).min()) / max(len(points), 1), 0.1, most))
 
 
 def scatter(ax: Axes, points: np.ndarray, paint: np.ndarray, size: float, title: str, **style: Any) -> Any:
@@ -102,6 +106,10 @@ def colour_bar(ax: Axes, drawn: Any, title: str) -> None:
     bar.set_label(plain(title), fontsize=FONT)
     bar.ax.tick_params(labelsize=FONT - 1)
     bar.ax.spines[:].set_visible(False)
+
+
+def italic_genes(ax: Axes) -> None:
+    plt.setp(ax.get_xticklabels(), style="italic")
 
 
 def heat(ax: Axes, table: pd.DataFrame, title: str, cmap: str) -> AxesImage:

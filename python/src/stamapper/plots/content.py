@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from stamapper.explain.composition import composition
-from stamapper.explain.genes import top_attention, unit_embedding
-from stamapper.explain.source import lineages, rows, wide
+from stamapper.explain.genes import central_genes, top_attention
+from stamapper.explain.source import lineages, rows, sizeable, wide
 from stamapper.plots import style
 from stamapper.result import Result
 
@@ -20,6 +20,7 @@ MARKERS = 5
 MOST_PAIRS = 25
 MOST_SEGMENTS = 10_000  # of the composition bars, over all sections
 MODULE_GENES = 6
+ENRICHED = 1.5  # times the other labels' mean log expression
 
 
 def labels(result: Result) -> Rows:
@@ -30,6 +31,8 @@ def labels(result: Result) -> Rows:
     fractions = {dataset: wide(result, "expression", dataset, "gene", "fraction") for dataset in datasets}
     markers = {dataset: _lists(rows(result, "markers", dataset), "group") for dataset in datasets}
     attended = _lists(top_attention(result, MARKERS), "type") if len(result.attention.columns) else {}
+    means = sizeable(result, "expression", "query", "gene", "mean")
+    enriched = means * (len(means) - 1) > ENRICHED * (means.sum() - means)
     found = []
     for name in style.in_order(sizes.index, result):
         is_type = name in result.probabilities.columns
@@ -42,11 +45,19 @@ def labels(result: Result) -> Rows:
                 "cells": sizes[name],
                 "confidence": confidence[name],
                 "markers": {gene: {dataset: shares[gene] for dataset, shares in seen.items()} for gene in genes},
+                "weak": _weak(enriched, name, genes) if is_type else None,
                 "attention": attended.get(name, []),
                 "closest": {} if name in kin else _closest(result, name),
             }
         )
     return found
+
+
+def _weak(enriched: pd.DataFrame, label: str, markers: list[str]) -> list[str] | None:
+    """The markers that do not stand out in the query's cells of a label; None where there is nothing to compare."""
+    if not markers or label not in enriched.index or len(enriched) < 2:
+        return None
+    return [gene for gene in markers if not enriched.loc[label, gene]]
 
 
 def _lists(table: pd.DataFrame, by: str) -> dict[Any, list[str]]:
@@ -83,12 +94,10 @@ def evidence(result: Result) -> Rows:
 def modules(result: Result) -> dict[str, Any]:
     """Each module with its most central genes, and its mean score by group in both data sets."""
     groups = style.in_order(result.tables["groups"]["group"], result)
-    means = [wide(result, "module_means", dataset, "module", "score").reindex(groups) for dataset in style.DATASETS]
-    embedding, membership = unit_embedding(result), result.genes[f"{result.key}_module"]
-    found = result.tables["modules"].to_dict("records")
+    means = [sizeable(result, "module_means", dataset, "module", "score").reindex(groups) for dataset in style.DATASETS]
+    found, central = result.tables["modules"].to_dict("records"), central_genes(result, MODULE_GENES)
     for module in found:
-        members = embedding[membership == module["module"]]
-        module["central"] = list((members @ members.mean()).nlargest(MODULE_GENES).index)
+        module["central"] = central[module["module"]]
         scores = np.column_stack([table[module["module"]] for table in means])
         highest = np.nanmax(scores, axis=0).clip(0.25)
         module["scores"] = [

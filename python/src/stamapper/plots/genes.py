@@ -12,12 +12,13 @@ from matplotlib.lines import Line2D
 from matplotlib.markers import MarkerStyle
 
 from stamapper.explain.gene_sets import GeneSets
-from stamapper.explain.genes import chosen_genes, similarity_by_sets, top_attention
-from stamapper.explain.source import Annotated, as_result, check_count, rows, wide
+from stamapper.explain.genes import central_genes, chosen_genes, similarity_by_sets, top_attention
+from stamapper.explain.source import Annotated, as_result, check_count, rows, sizeable
 from stamapper.plots import canvas, style
 
 HALVES: tuple[Literal["left", "right"], ...] = ("left", "right")
 ABOUT = 60  # genes that a figure shows unless told otherwise
+FAINT = 0.5  # a gene whose means differ by less than this is never drawn dark
 
 
 def _per_group(n_genes: int | None, groups: int) -> int:
@@ -54,12 +55,14 @@ def markers(
     keys, area = [], 170
     for (dataset, colour), half in zip(style.DATASETS.items(), HALVES, strict=True):
         mean, fraction = (
-            wide(result, "expression", dataset, "gene", value).reindex_like(layout).fillna(0)
+            sizeable(result, "expression", dataset, "gene", value).reindex_like(layout)
             for value in ("mean", "fraction")
         )
+        mean -= mean.min() * (mean.count() > 1)
         shades = LinearSegmentedColormap.from_list(dataset, ["#eeeeee", colour])
-        paint = shades((mean / mean.max().clip(lower=1e-9)).to_numpy().ravel())
-        panel.scatter(x, y, area * fraction.to_numpy().ravel(), paint, marker=MarkerStyle("o", half), linewidths=0)
+        paint = shades((mean / mean.max().clip(lower=FAINT)).fillna(0).to_numpy().ravel())
+        sizes = area * fraction.fillna(0).to_numpy().ravel()
+        panel.scatter(x, y, sizes, paint, marker=MarkerStyle("o", half), linewidths=0)
         keys.append(Line2D([], [], color=colour, marker="o", fillstyle=half, ms=11, mew=0, ls="", label=dataset))
     for share in (0.2, 0.6, 1):
         size = (area * share) ** 0.5
@@ -68,6 +71,7 @@ def markers(
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "labelspacing": 0.9}
     panel.legend(handles=keys, title=title, frameon=False, fontsize=canvas.FONT, title_fontsize=canvas.FONT, **place)
     canvas.ticks(panel, layout.columns, groups)
+    canvas.italic_genes(panel)
     panel.set(xlim=(-0.7, layout.shape[1] - 0.3), ylim=(len(groups) - 0.3, -0.7))
     panel.spines[:].set_color("#cccccc")
     return figure
@@ -89,6 +93,7 @@ def attention(
     table = result.attention.loc[chosen_genes(result, genes), types].T
     figure, [panel] = canvas.panels(ax, canvas.grid_size(table, 0.2))
     canvas.heat(panel, table / table.max().clip(lower=1e-12), "attention, relative to\nthe gene's highest", "Purples")
+    canvas.italic_genes(panel)
     return figure
 
 
@@ -96,20 +101,21 @@ def modules(data: Annotated, *, least: float = 0.3, ax: Axes | None = None, key:
     """The graph of reference types, gene modules and query labels.
 
     A line joins a group to each module whose mean score in it is at least `least`, and widens with that score.
-    A node's area follows its cells or genes.
+    A node's area follows its cells or genes, and a module's central genes stand under it.
     """
     result = as_result(data, key)
     table, colours = result.tables["modules"].set_index("module"), style.colours(result)
     peaks = table["query_peak"].where(table["scope"] != "reference", table["reference_peak"])
     table = table.iloc[np.argsort(pd.Index(list(colours)).get_indexer(peaks), kind="stable")]
-    height = max(3.5, 1.3 * canvas.ROW * len(colours), 2 * canvas.ROW * len(table))
+    height = max(3.5, 1.3 * canvas.ROW * len(colours), 2.8 * canvas.ROW * len(table))
     figure, [panel] = canvas.panels(ax, (5 + 2 * canvas.inches(colours), height))
     middle = _spread(table.index)
     along = np.linspace(0, 1, 30)
     for dataset, x, align in (("reference", -1, "right"), ("query", 1, "left")):
         cells = rows(result, "groups", dataset).astype({"group": str}).set_index("group")["cells"]
         places = _spread(style.in_order(cells.index, result))
-        for group, module, score in rows(result, "module_means", dataset).query("score >= @least").to_numpy():
+        scores = sizeable(result, "module_means", dataset, "module", "score").stack()
+        for (group, module), score in scores[scores >= least].items():
             y = middle[module] + (places[group] - middle[module]) * along**2 * (3 - 2 * along)
             panel.plot(x * along, y, color=colours[group], lw=min(2 * score, 6), alpha=0.6, zorder=1)
         area = 15 + 130 * cells[places.index] / cells.max()
@@ -120,8 +126,12 @@ def modules(data: Annotated, *, least: float = 0.3, ax: Axes | None = None, key:
     for scope, members in table.groupby("scope", observed=True):
         area, fill = 130 + 200 * members["genes"] / table["genes"].max(), style.SCOPES[str(scope)]
         panel.scatter(np.zeros(len(members)), middle[members.index], area, fill, edgecolors="#555555", zorder=2)
-    for module, place in middle.items():
-        panel.text(0, place, str(module), ha="center", va="center_baseline", fontsize=canvas.FONT)
+    below: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "top", "style": "italic"}
+    box = {"boxstyle": "round,pad=0.1", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
+    for module, genes in central_genes(result, 3).items():
+        panel.text(0, middle[module], module, ha="center", va="center_baseline", fontsize=canvas.FONT)
+        names = canvas.plain(", ".join(genes))
+        panel.annotate(names, (0, middle[module]), (0, -11), fontsize=canvas.FONT - 1, bbox=box, **below)
     panel.text(0, 0, "module", ha="center", va="bottom", fontsize=canvas.FONT + 1, weight="bold")
     keys = [
         Line2D([], [], marker="o", ls="", ms=8, mfc=fill, mec="#555555", label=scope)

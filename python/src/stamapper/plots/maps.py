@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 
 from stamapper.errors import InputError, listed
 from stamapper.explain import composition
 from stamapper.explain.embeddings import gene_embedding, joint_embedding
+from stamapper.explain.genes import central_genes
 from stamapper.explain.source import Annotated, as_result, check_count
 from stamapper.plots import canvas, style
 from stamapper.result import Result
@@ -63,16 +66,17 @@ def tissue(
     else:
         paint = values.to_numpy()
         low, high = np.nanquantile(paint, [0.01, 0.99]) if color.startswith("module_") else (0, 1)
-        scale = {"vmin": low, "vmax": high, "cmap": "viridis_r"}
+        ramp = style.CONFIDENCE if color == "confidence" else style.STRENGTH
+        scale = {"vmin": low, "vmax": high, "cmap": LinearSegmentedColormap.from_list(color, ramp)}
     first = pd.DataFrame(result.coordinates[section == shown[0], :2])
     wide, high = (first.max() - first.min()).fillna(1).clip(lower=1e-9)
     least = canvas.ROW * min(len(colours), canvas.LEGEND_ROWS) / np.ceil(len(shown) / ncols)
     shape = PANEL[0], max(PANEL[0] * np.clip(high / wide, 0.4, 1.4), least) + 0.3
     figure, axes = canvas.panels(ax, shape, len(shown), ncols, canvas.legend_width(colours) or 0.8)
-    size = size or canvas.dot_size(section.value_counts()[shown].max())
     for panel, name in zip(axes, shown, strict=True):
+        area = size or canvas.dot_size(panel, result.coordinates[section == name], 0.6)
         for cells in ((section == name) & faded, (section == name) & ~faded):
-            drawn = canvas.scatter(panel, result.coordinates[cells], paint[cells], size, name, **scale)
+            drawn = canvas.scatter(panel, result.coordinates[cells], paint[cells], area, name, **scale)
         panel.yaxis.set_inverted(True)
     if scale:
         canvas.colour_bar(max(axes, key=lambda panel: panel.get_position().x1), drawn, color)
@@ -121,11 +125,11 @@ def umap(
     table = joint_embedding(result, umap=True, max_cells=max_cells, seed=seed)
     colours = {name: known[name] for name in style.in_order(table["label"].unique(), result)}
     points, paint = table[["umap_1", "umap_2"]].to_numpy(), canvas.painted(table["label"], colours)
-    size = size or canvas.dot_size(2 * len(table))
     for panel, dataset in zip(axes, ("reference", "query"), strict=True):
         own = (table["dataset"] == dataset).to_numpy()
-        canvas.scatter(panel, points[~own], np.full((~own).sum(), FADED), size, dataset)
-        canvas.scatter(panel, points[own], paint[own], size, dataset)
+        for cells, shades in ((~own, np.full(len(own), FADED)), (own, paint)):
+            area = size or canvas.dot_size(panel, points[cells], 0.3, 8)
+            canvas.scatter(panel, points[cells], shades[cells], area, dataset)
     canvas.legend(axes, colours, ax is None)
     return figure
 
@@ -133,17 +137,18 @@ def umap(
 def gene_umap(
     data: Annotated, *, size: float | None = None, seed: int = 0, ax: Axes | None = None, key: str = "stamapper"
 ) -> Figure:
-    """The UMAP of the gene embeddings, coloured and numbered by module."""
+    """The UMAP of the gene embeddings, coloured and numbered by module. The legend names each one's central genes."""
     result = as_result(data, key)
     colours = style.palette(result.modules.columns)
-    figure, [panel] = canvas.panels(ax, PANEL, margin=canvas.legend_width(colours))
+    key_of = {f"{module}: {', '.join(genes)}": colours[module] for module, genes in central_genes(result, 3).items()}
+    figure, [panel] = canvas.panels(ax, PANEL, margin=canvas.legend_width(key_of))
     table = gene_embedding(result, umap=True, seed=seed)
     points = table[["umap_1", "umap_2"]]
-    size = size or canvas.dot_size(4 * len(table))
+    size = size or canvas.dot_size(panel, points.to_numpy(), 0.15, 24)
     canvas.scatter(panel, points.to_numpy(), canvas.painted(table["module"], colours), size, "genes by module")
-    box = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "alpha": 0.75, "linewidth": 0}
+    ink: dict[str, Any] = {"weight": "bold", "path_effects": [withStroke(linewidth=2, foreground="white")]}
     for module, members in points.groupby(table["module"], observed=True):
         x, y = members.loc[(members - members.median()).abs().sum(axis=1).idxmin()]
-        panel.text(x, y, module, ha="center", va="center", fontsize=canvas.FONT, weight="bold", bbox=box)
-    canvas.legend([panel], colours, ax is None, "module")
+        panel.annotate(str(module), (x, y), (5, 5), textcoords="offset points", fontsize=canvas.FONT + 1, **ink)
+    canvas.legend([panel], key_of, ax is None, "module")
     return figure

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from stamapper.explain.composition import sections
+from stamapper.plots.style import CONFIDENCE
 from stamapper.result import Result
 
 MOST_CELLS = 1_000_000
@@ -39,6 +40,7 @@ def map_data(result: Result, colours: dict[str, str]) -> dict[str, Any] | None:
         "sampled": len(cells) < len(placed),
         "names": list(colours),
         "colours": list(colours.values()),
+        "ramp": CONFIDENCE,
         "sections": [
             {"name": section.categories[code], "start": int(start), "size": int(size), "extent": extent.tolist()}
             for code, start, size, extent in zip(codes, starts, sizes, extents / longest, strict=True)

@@ -14,6 +14,8 @@ FIRST = ["#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e37
 DATASETS = {"reference": "#e69f00", "query": "#0072b2"}
 STATUSES = {"assigned": "#2a7f62", "coarse": "#8cc5a2", "unknown": GREY, "novel": "#c2408a", "low_counts": "#4d5259"}
 SCOPES = {"shared": "#bfe3d0", "reference": "#f7d58c", "query": "#a6d0ec", "differs": "#f2bcc0", "neither": "#ffffff"}
+CONFIDENCE = ["#c81e1e", "#f0a23c", "#f0dc50", "#5fb9a5", "#1e4696"]
+STRENGTH = ["#dfe2e6", "#7f9fd1", "#1b1464"]
 TO_LUMA_CHROMA = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 DISTINCT = 256
 

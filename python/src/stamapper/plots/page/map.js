@@ -18,11 +18,12 @@ const SIDE = 65535; // a section's longer side, in the units of xy
 
 const WHITE = pixel([255, 255, 255]);
 const FADED = pixel([232, 233, 235]);
-const RAMP = ["#c81e1e", "#f0be3c", "#28508c"].map(channels);
+const RAMP = data.ramp.map(channels);
 const byLabel = Uint32Array.from(data.colours, (hex) => pixel(channels(hex)));
 const byConfidence = new Uint32Array(101).map((_, percent) => {
-  const half = percent < 50 ? 0 : 1;
-  return pixel(RAMP[half].map((from, at) => from + (RAMP[half + 1][at] - from) * (percent / 50 - half)));
+  const along = (percent / 100) * (RAMP.length - 1);
+  const [low, high] = [RAMP[Math.floor(along)], RAMP[Math.ceil(along)]];
+  return pixel(low.map((from, at) => from + (high[at] - from) * (along % 1)));
 });
 
 const canvas = element("map");

@@ -22,7 +22,6 @@ from pathlib import Path
 import anndata as ad
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_matrix
 from sklearn.metrics import adjusted_rand_score
 
 import cases
@@ -62,9 +61,9 @@ EXPLAINING = {
 
 def recall_without(model: stamapper.Model, case: cases.Case, kind: str, genes: list[str]) -> float:
     """The recall of a type when `genes` are set to zero in its cells. The model is not trained again."""
-    own, masked = (case.truth == kind).to_numpy(), case.query.copy()
-    masked.X = csr_matrix(masked.X).toarray() * ~np.outer(own, masked.var_names.isin(genes))
-    return float((model.predict(masked, inplace=False, progress=False).column("best")[own] == kind).mean())
+    counts = case.query[(case.truth == kind).to_numpy()].to_df()
+    masked = ad.AnnData(counts * ~counts.columns.isin(genes))
+    return float((model.predict(masked, progress=False).column("best") == kind).mean())
 
 
 def show(rows: dict[str, dict], corner: str) -> None:

@@ -86,6 +86,14 @@ def test_the_confusion_matrix_is_the_crosstab(query):
     np.testing.assert_allclose(ax.images[0].get_array(), slow.loc[down, across])
 
 
+@pytest.mark.parametrize("by_gene", [True, False])
+def test_the_attention_map_holds_the_weights(query, by_gene):
+    genes, types = list(query.var_names[:4]), list(pl.colours(query))[:6]
+    weights = explained.result().attention.loc[genes, types].to_numpy().T
+    drawn = pl.attention(query, genes, by_gene=by_gene).axes[0].images[0].get_array()
+    np.testing.assert_allclose(drawn, weights / weights.max(axis=0 if by_gene else None), rtol=1e-5)
+
+
 def test_the_umaps_draw_every_point_and_leave_the_global_state(query):
     state = np.random.get_state()[1].copy()  # noqa: NPY002
     reference, shown = (len(ax.collections[-1].get_offsets()) for ax in pl.umap(query, max_cells=200).axes)

@@ -78,7 +78,8 @@ def summarise(
 
 
 def _stack(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    table = pd.concat(tables, names=["dataset"]).reset_index("dataset").reset_index(drop=True)
+    filled = {dataset: table for dataset, table in tables.items() if len(table)}
+    table = pd.concat(filled or tables, names=["dataset"]).reset_index("dataset").reset_index(drop=True)
     return table.astype(dict.fromkeys(table.select_dtypes(exclude="number"), "category"))
 
 

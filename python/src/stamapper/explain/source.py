@@ -32,7 +32,8 @@ def annotations(data: Annotated) -> Result | ad.AnnData:
     if (store := anndata_at(existing(data))) is None:
         raise InputError(f"{data} is not an .h5ad file. Give the one that `stamapper annotate --out` wrote.")
     with opened(store) as root, quietly():
-        return ad.AnnData(**{slot: ad.io.read_elem(root[slot]) for slot in SLOTS if slot in root})
+        slots: dict[str, Any] = {slot: ad.io.read_elem(root[slot]) for slot in SLOTS if slot in root}
+        return ad.AnnData(**slots)
 
 
 def as_result(data: Annotated, key: str) -> Result:

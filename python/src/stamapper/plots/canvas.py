@@ -19,6 +19,7 @@ from stamapper.errors import InputError
 FONT = 8
 ROW = 0.17  # inches for a line of text
 LEGEND_ROWS = 26
+FADED = "#e8e9eb"
 
 
 def plain(text: object) -> str:
@@ -65,15 +66,15 @@ def legend(axes: list[Axes], colours: Mapping[str, Any], whole_figure: bool, tit
 
 
 def painted(labels: pd.Series, colours: Mapping[Any, Any]) -> np.ndarray:
-    """(cells, 4) RGBA."""
-    return to_rgba_array(list(colours.values()))[pd.Index(list(colours)).get_indexer(labels)]
+    """(cells, 4) RGBA. A label that is missing, or has no colour, is faded."""
+    return to_rgba_array([*colours.values(), FADED])[labels.cat.set_categories(list(colours)).cat.codes]
 
 
 def dot_size(ax: Axes, points: np.ndarray, cover: float, most: float = 40) -> float:
     """The size at which the dots would cover this share of the box around them."""
     places = pd.DataFrame(points[:, :2], dtype=float)
     extent = (places.max() - places.min()).fillna(1).clip(lower=1e-9).to_numpy()
-    room = ax.get_window_extent().size * 72 / ax.figure.dpi
+    room = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
     return float(np.clip(cover * np.prod(extent * (room / extent).min()) / max(len(points), 1), 0.1, most))
 
 

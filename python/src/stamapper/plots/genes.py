@@ -82,17 +82,22 @@ def attention(
     genes: Iterable[str] | None = None,
     *,
     n_genes: int | None = None,
+    by_gene: bool = True,
     ax: Axes | None = None,
     key: str = "stamapper",
 ) -> Figure:
-    """A heat map of the classifier's mean attention, by default to the `n_genes` top genes of each type."""
+    """A heat map of the classifier's mean attention, by default to the `n_genes` top genes of each type.
+
+    Each gene is scaled to its own highest weight or, without `by_gene`, all to the highest one.
+    """
     result = as_result(data, key)
     top = top_attention(result, _per_group(n_genes, len(result.info["types"])))
     types = style.in_order(top["type"], result)
     genes = top.set_index("type")["gene"].loc[types] if genes is None else genes
     table = result.attention.loc[chosen_genes(result, genes), types].T
     figure, [panel] = canvas.panels(ax, canvas.grid_size(table, 0.2))
-    canvas.heat(panel, table / table.max().clip(lower=1e-12), "attention, relative to\nthe gene's highest", "Purples")
+    highest, name = (table.max(), "the gene's highest") if by_gene else (table.max(axis=None), "the highest")
+    canvas.heat(panel, table / np.maximum(highest, 1e-12), f"attention, relative to\n{name}", "Purples")
     canvas.italic_genes(panel)
     return figure
 

@@ -20,7 +20,6 @@ from stamapper.result import Result
 
 MOST_SECTIONS = 48
 PANEL = (4.6, 4.4)
-FADED = "#e8e9eb"
 
 
 def tissue(
@@ -61,8 +60,7 @@ def tissue(
         colours = {
             name: (palette or {}).get(name, known[name]) for name in style.in_order(known, result) if name in wanted
         }
-        # Codes of -1, for the cells that are left out, take the last colour.
-        paint, faded, scale = canvas.painted(values, {**colours, None: FADED}), ~values.isin(colours).to_numpy(), {}
+        paint, faded, scale = canvas.painted(values, colours), ~values.isin(colours).to_numpy(), {}
     else:
         paint = values.to_numpy()
         low, high = np.nanquantile(paint, [0.01, 0.99]) if color.startswith("module_") else (0, 1)
@@ -127,7 +125,7 @@ def umap(
     points, paint = table[["umap_1", "umap_2"]].to_numpy(), canvas.painted(table["label"], colours)
     for panel, dataset in zip(axes, ("reference", "query"), strict=True):
         own = (table["dataset"] == dataset).to_numpy()
-        for cells, shades in ((~own, np.full(len(own), FADED)), (own, paint)):
+        for cells, shades in ((~own, np.full(len(own), canvas.FADED)), (own, paint)):
             area = size or canvas.dot_size(panel, points[cells], 0.3, 8)
             canvas.scatter(panel, points[cells], shades[cells], area, dataset)
     canvas.legend(axes, colours, ax is None)

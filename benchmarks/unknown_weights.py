@@ -5,115 +5,98 @@ The weights that it prints are those in analysis/unknown_evidence.py and analysi
 """
 
 from collections.abc import Iterator
-from itertools import product
+from dataclasses import dataclass, replace
 
 import anndata as ad
 import numpy as np
 import pandas as pd
 import torch
+from scipy.sparse import csr_matrix
 from scipy.special import expit
 
-import cases
-from stamapper import InputError, StamapperConfig
-from stamapper.analysis.misfit import CELLS, Agreement, agreement
-from stamapper.analysis.unknown_clusters import Profiles, cluster, reference_views
+import unknown_cases as pairs
+from cases import Case
+from stamapper import StamapperConfig
+from stamapper.analysis.misfit import Agreement, agreement, can_judge
+from stamapper.analysis.unknown_clusters import Clustering, Profiles, cluster, profiles
 from stamapper.analysis.unknown_evidence import Evidence, weigh
 from stamapper.api import Inputs
 from stamapper.features.normalise import dense
 from stamapper.features.sketch import QUERY_CELLS, pose_problem
-from stamapper.inputs.genes import match_genes
 from stamapper.runtime import Runtime
 
-TISSUES = {
-    "hypothalamus": "hypothalamus",
-    "mop|visp|ssp": "cortex",
-    "_ob_": "olfactory bulb",
-    "gut|ileum": "gut",
-    "breast|tnbc": "breast",
-    "embryo": "embryo",
-    "baron|seger": "pancreas",
-    "kang|pbmc": "blood",
-}
-BRAIN = {"hypothalamus", "cortex", "olfactory bulb"}
-FEWEST_GENES = 16  # of a pair of tissues; with fewer, no pair can be judged
 HIDDEN = 0.04  # the odds that a withheld type shows no sign at all, as one cortical layer among the others
+WHOLE, OPEN, OTHER, SHUFFLED = "whole", "open cases", "another tissue", "shuffled genes"
+WITHHELD, FEW_KEPT = "types withheld", "1 to 3 types kept"
 
 
-def tissue(file: str) -> str:
-    return next(name for words, name in TISSUES.items() if any(word in file for word in words.split("|")))
+@dataclass
+class Trial:
+    tissue: str
+    kind: str
+    weight: float
+    query: Clustering
+    truth: np.ndarray  # of each cell, or ""
+    reference: Profiles
+    types: np.ndarray  # of each profile, in the truth's words
+
+    def keeping(self, types: np.ndarray, kind: str) -> "Trial":
+        kept = np.isin(self.types, types)
+        reference = Profiles(*(part[kept] for part in self.reference))
+        return replace(self, kind=kind, reference=reference, types=self.types[kept])
 
 
-def mismatches() -> Iterator[tuple[str, ad.AnnData, ad.AnnData]]:
-    """Each case's reference with each query of another organ that shares enough of its genes."""
-    sides: dict[str, dict[str, ad.AnnData]] = {"reference": {}, "query": {}}
-    for name, spec in cases.specs().items():
-        if "withheld" not in spec and "mibi" not in name:
-            case = cases.load(name)
-            for side, found in sides.items():
-                found.setdefault(spec[side]["file"].removesuffix(".h5ad"), getattr(case, side))
-    for (of, reference), (to, query) in product(sides["reference"].items(), sides["query"].items()):
-        tissues = {tissue(of), tissue(to)}
-        if len(tissues) > 1 and not tissues <= BRAIN:
-            try:
-                shared = match_genes(query.var, [reference.var], None).names
-            except InputError:
-                continue
-            if len(shared) >= FEWEST_GENES:
-                yield f"{of} > {to}", query[:: 1 + len(query) // CELLS].copy(), reference
-
-
-def pose(query: ad.AnnData, reference: ad.AnnData) -> tuple[torch.Tensor, Profiles, np.ndarray]:
-    """The query's counts, and the reference's profiles and types, on the genes that `annotate` would use."""
-    inputs, config = Inputs.open(query, reference, "cell_type", None, None, None, None), StamapperConfig()
+def posed(case: Case, key: str = "cell_type") -> Case:
+    """Samples of the two sides, on the genes that `annotate` would use."""
+    case, config = pairs.with_query(case, slice(None, None, 1 + len(case.query) // QUERY_CELLS)), StamapperConfig()
+    inputs = Inputs.open(case.query, case.reference, key, None, None, None, None)
     genes = inputs.match()
     sizes = {"n_variable": config.variable_genes, "n_markers": config.marker_genes, "n_neighbours": 0}
     problem, used, kept = pose_problem(inputs.query, inputs.references, genes, inputs.labels, Runtime(), **sizes)
-    counts = dense(inputs.query.read(slice(0, len(query)), genes.query.take(used)))
-    return counts, reference_views(problem)[0], np.array(inputs.labels.types)[kept]
+    var = pd.DataFrame(index=[genes.names[gene] for gene in used])
+    labels = pd.Series(np.array(inputs.labels.types)[kept][problem.labels.numpy()]).rename(str)
+    meaning = dict(zip(case.reference.obs[key], case.reference.obs["cell_type"], strict=True))
+    obs = pd.DataFrame({"label": labels, "cell_type": labels.map(meaning)})
+    counts = inputs.query.read(slice(0, len(case.query)), genes.query.take(used))
+    reference = ad.AnnData(csr_matrix(problem.reference.counts.numpy()), obs, var)
+    return Case(reference, ad.AnnData(counts, case.query.obs, var), case.truth)
 
 
-def queries(counts: torch.Tensor, truth: np.ndarray, common: list[str], rng: np.random.Generator) -> Iterator[tuple]:
-    """The query and altered copies of it, each with its kind and its truth."""
-    yield from [("whole", counts, truth)] * 2
-    rows = rng.choice(len(counts), 1500, replace=False) if len(counts) > 5000 else rng.choice(len(counts), 8000)
-    yield "resized", counts[rows], truth[rows]
-    if counts.max() > 1:
-        yield "thinned", torch.binomial(counts.round(), torch.full_like(counts, 0.2)), truth
-    for size in (1, 1, 2, 2, 3, 3):
-        kept = np.isin(truth, rng.choice(common[:6], size, replace=False))
-        yield "cut", counts[kept], truth[kept]
+def trial(case: Case, tissue: str, kind: str, weight: float = 1.0) -> Trial:
+    query, reference = dense(case.query.X), dense(case.reference[:, case.query.var_names].X)
+    counted, labelled = query.any(dim=1).numpy(), reference.any(dim=1).numpy()
+    obs = case.reference.obs[labelled]
+    first, labels = np.unique(obs["label"].to_numpy(str), return_index=True, return_inverse=True)[1:]
+    sides = cluster(query[counted]), case.truth.fillna("").to_numpy(str)[counted]
+    types = obs["cell_type"].to_numpy(str)[first]
+    return Trial(tissue, kind, weight, *sides, profiles(reference[labelled], torch.from_numpy(labels)), types)
 
 
-def trials(name: str, rng: np.random.Generator) -> Iterator[dict]:
-    """A case as it is, altered, and with types withheld."""
-    case, spec = cases.load(name), cases.specs()[name]
-    rows = np.sort(rng.permutation(len(case.query))[:QUERY_CELLS])
-    counts, reference, types = pose(case.query[rows].copy(), case.reference)
-    shares = case.truth.value_counts(normalize=True)
-    common = [kind for kind in shares.index[shares > 0.015] if kind in types]
-    for kind, cells, truth in queries(counts, case.truth.iloc[rows].fillna("").to_numpy(str), common, rng):
-        if "withheld" in spec and kind in ("thinned", "cut"):
-            continue
-        cells, truth = cells[cells.any(dim=1)], truth[cells.any(dim=1).numpy()]
-        clustering, few = cluster(cells), cluster(cells[torch.randperm(len(cells))[:CELLS]])
-        withheld: list = [[]]
-        if kind in ("whole", "resized") and "withheld" not in spec:
-            withheld += [[one] for one in common] + [rng.choice(common, 3, replace=False) for _ in range(2)]
-            withheld += [np.setdiff1d(types, rng.choice(common[:5], size, replace=False)) for size in (2, 3)]
-        if spec["suite"] == "open" and kind == "whole":
-            kind = "open"
-        for gone in withheld:
-            kept = ~np.isin(types, gone)
-            yield {
-                "case": name,
-                "tissue": tissue(spec["query"]["file"]),
-                "kind": ("withheld" if kept.sum() > 3 else "few kept") if len(gone) else kind,
-                "query": clustering,
-                "few": few,
-                "reference": Profiles(*(part[kept] for part in reference)),
-                "known": np.isin(truth, types[kept]),
-                "novel": ~np.isin(truth, [*types[kept], ""]),
-            }
+def trials_of(case: Case, tissue: str, weight: float, rounds: int, rng: np.random.Generator) -> Iterator[Trial]:
+    """A pair as it is, with types withheld, and altered."""
+    common = pairs.common_types(case)
+    for _ in range(rounds):
+        yield (whole := trial(case, tissue, WHOLE, weight))
+        for gone in [[one] for one in rng.permutation(common)[:8]] + [rng.permutation(common)[:3]]:
+            if len(kept := np.setdiff1d(whole.types, gone)) > 3:
+                yield whole.keeping(kept, WITHHELD)
+        yield from (whole.keeping(rng.permutation(common[:5])[:size], FEW_KEPT) for size in (1, 2, 3))
+        yield from (trial(altered, tissue, kind, weight) for kind, altered in pairs.variations(case, rng))
+
+
+def trials(rng: np.random.Generator) -> Iterator[Trial]:
+    for name in pairs.names("spatial", "sections", "scrna", "simulated"):
+        tissue = pairs.tissue(name)
+        for form, case in pairs.forms(pairs.load(name)):
+            usual = form != pairs.SWAPPED and tissue != "simulated"
+            if usual or form == pairs.AS_IT_IS or tissue != "simulated":
+                rounds = 2 if usual and form == pairs.AS_IT_IS else 1
+                yield from trials_of(posed(case, pairs.label_key(form)), tissue, 1 if usual else 0.5, rounds, rng)
+    for name in pairs.names("open"):
+        case = posed(pairs.load(name))
+        yield from (trial(case, pairs.tissue(name), OPEN) for _ in range(3))
+    for name, case in pairs.mismatches():
+        yield trial(posed(case), pairs.tissue(name.split(">")[1]), OTHER)
 
 
 def logistic(values: np.ndarray, yes: np.ndarray, no: np.ndarray, hidden: float = 0.0) -> np.ndarray:
@@ -142,54 +125,58 @@ def fit(table: pd.DataFrame, columns: list[str], hidden: float = 0.0) -> pd.Seri
     return pd.concat(odds).sort_index()
 
 
-def evidence_table(found: list[dict]) -> pd.DataFrame:
-    """A row for each cluster of each trial, with its share of the trial's known cells and of its novel ones."""
+def evidence_table(found: list[Trial]) -> pd.DataFrame:
+    """A row for each cluster of each trial, with its share of the trial's known cells and of its novel ones.
+
+    In the fit, a type weighs as the root of its size, so that giving up a rare one is not cheap.
+    """
     tables = []
-    for number, trial in enumerate(found):
-        columns = {name: part.numpy() for name, part in weigh(trial["query"], trial["reference"])[0]._asdict().items()}
-        for side in ("known", "novel"):
-            cells = np.bincount(trial["query"].groups, trial[side])
-            columns[side] = cells / cells.sum() if trial[side].mean() > 0.012 else np.nan
-        tables.append(
-            pd.DataFrame(columns | {name: trial[name] for name in ("case", "tissue", "kind")} | {"trial": number})
-        )
-    table = pd.concat(tables, ignore_index=True)
-    weight = table["kind"].map({"whole": 4, "open": 4, "resized": 2, "thinned": 2}).fillna(0.5)
-    return table.assign(yes=0.35 * weight * table["novel"].fillna(0), no=weight * table["known"].fillna(0))
+    for number, one in enumerate(found):
+        columns = {name: part.numpy() for name, part in weigh(one.query, one.reference)[0]._asdict().items()}
+        weight = one.weight * {WHOLE: 4, OPEN: 6, WITHHELD: 0.5, FEW_KEPT: 0.25}.get(one.kind, 1)
+        kinds, sizes = np.unique(one.truth, return_inverse=True, return_counts=True)[1:]
+        known = np.isin(one.truth, one.types)
+        for side, outcome, cells in (("known", "no", known), ("novel", "yes", ~known & (one.truth != ""))):
+            columns[side], columns[outcome] = np.nan, 0.0
+            if cells.mean() > 0.012:
+                mass = np.bincount(one.query.groups, cells / np.sqrt(sizes[kinds] + 20))
+                columns[side] = np.bincount(one.query.groups, cells) / cells.sum()
+                columns[outcome] = mass / mass.sum() * weight * (1 if side == "known" else 0.5)
+        tables.append(pd.DataFrame(columns).assign(tissue=one.tissue, kind=one.kind, trial=number))
+    return pd.concat(tables, ignore_index=True)
 
 
-def agreement_table(found: list[dict]) -> pd.DataFrame:
-    """A row for each trial, each trial with its gene names shuffled, and each pair of different tissues."""
+def agreement_table(found: list[Trial]) -> pd.DataFrame:
+    """A row for each trial that can be judged, and one for it with its genes shuffled. A lost label costs most."""
     rows = []
-    for trial in found:
-        query, reference, about = trial["few"], trial["reference"], {key: trial[key] for key in ("case", "tissue")}
-        if trial["novel"].mean() < 0.75:
-            weight = 0.5 if trial["kind"] in ("withheld", "few kept") else 4
-            rows.append(about | agreement(query, reference)._asdict() | {"kind": trial["kind"], "yes": weight})
-        if trial["kind"] != "withheld":
-            shuffled = reference._replace(shares=reference.shares[:, torch.randperm(reference.shares.shape[1])])
-            rows.append(about | agreement(query, shuffled)._asdict() | {"kind": "shuffled", "no": 1})
-    for name, query, reference in mismatches():
-        counts, types, _ = pose(query, reference)
-        scores = agreement(cluster(counts[counts.any(dim=1)]), types)._asdict()
-        rows.append(scores | {"case": name, "tissue": tissue(name.split(">")[1]), "kind": "other tissue", "no": 3})
+    for one in found:
+        n_genes = one.reference.shares.shape[1]
+        if can_judge(len(one.truth), n_genes):
+            mass = {"no": 3} if one.kind == OTHER else {"yes": {WITHHELD: 0.5, FEW_KEPT: 2}.get(one.kind, 6)}
+            versions = [(one.kind, one.reference, mass)]
+            if one.kind not in (OTHER, WITHHELD):
+                shuffled = one.reference._replace(shares=one.reference.shares[:, torch.randperm(n_genes)])
+                whole = one.kind in (WHOLE, OPEN)
+                versions.append(
+                    (f"{SHUFFLED}, {'whole' if whole else 'altered'}", shuffled, {"no": 2 if whole else 0.3})
+                )
+            for kind, reference, weight in versions:
+                rows.append(agreement(one.query, reference)._asdict() | weight | {"tissue": one.tissue, "kind": kind})
     return pd.DataFrame(rows).fillna({"yes": 0, "no": 0})
 
 
-def main() -> None:
-    torch.manual_seed(0)
-    rng = np.random.default_rng(0)
-    found = [trial for name in cases.specs() for trial in trials(name, rng)]
-
-    table = evidence_table(found)
+def report(found: list[Trial]) -> None:
+    table = evidence_table([one for one in found if one.kind != OTHER])
     flagged = table[["known", "novel"]].mul(fit(table, list(Evidence._fields), HIDDEN) > 0, axis=0)
     by_trial = flagged.groupby([table["kind"], table["trial"]]).sum(min_count=1)
-    print("Shares of cells flagged:", by_trial.groupby("kind").agg(["mean", "count"]).round(3), sep="\n")
+    summary = by_trial.groupby("kind").agg({"known": ["count", "mean", "max"], "novel": ["count", "mean"]})
+    print("Shares of cells flagged:", summary.round(3).to_string(), sep="\n")
 
     table = agreement_table(found)
-    fits = fit(table, list(Agreement._fields)) >= 0
-    print("Pairs that fit:", fits.groupby(table["kind"]).agg(["sum", "count"]), sep="\n")
+    refused = fit(table, list(Agreement._fields)) < 0
+    print("Pairs that do not fit:", refused.groupby(table["kind"]).agg(["sum", "count"]), sep="\n")
 
 
 if __name__ == "__main__":
-    main()
+    torch.manual_seed(0)
+    report(list(trials(np.random.default_rng(0))))

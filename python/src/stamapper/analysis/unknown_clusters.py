@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
 from stamapper.features.graphs import kmeans, principal_axes
-from stamapper.features.normalise import group_means
+from stamapper.features.normalise import group_means, shares
 from stamapper.features.problem import Problem
 from stamapper.models.protocol import Frozen
 
-CLUSTERS, CLUSTER_CELLS, COMPONENTS = 48, 30, 30
+CLUSTERS, CLUSTER_CELLS, COMPONENTS = 48, 12, 30
 SHARPNESS = 8.0  # of a cell's membership, in squared distances on the unit sphere
 
 
@@ -26,24 +26,19 @@ class Profiles(NamedTuple):
         """The weighted means that the rows of `blend` give."""
         return Profiles(blend @ self.shares, blend.square() @ self.noise, 1 / (blend.square() @ (1 / self.cells)))
 
-    def logs(self, floor: float) -> Tensor:
-        """Log shares about each group's mean, damped below `floor` times the average gene and half the gene's mean."""
-        logs = (self.shares + floor / self.shares.shape[1] + 0.5 * self.shares.mean(dim=0)).log()
+    def logs(self) -> Tensor:
+        """Log shares about each group's mean, damped below half the average gene plus half the gene's mean."""
+        logs = (self.shares + 0.5 / self.shares.shape[1] + 0.5 * self.shares.mean(dim=0)).log()
         return logs - logs.mean(dim=1, keepdim=True)
-
-
-def proportions(values: Tensor) -> Tensor:
-    return normalize(values, p=1, dim=-1)
 
 
 def profiles(counts: Tensor, groups: Tensor) -> Profiles:
     """Of the groups that have cells, in order. A cell weighs as the root of its total."""
-    totals = counts.sum(dim=1)
     groups = groups.unique(return_inverse=True)[1]
-    weights = proportions(one_hot(groups).T * totals.sqrt())
-    shares = counts / totals[:, None]
-    means, inverse_cells = weights @ shares, weights.square().sum(dim=1)
-    spread = (weights @ shares.square_() - means.square()).clamp_min(0)
+    weights = shares(one_hot(groups).T * counts.sum(dim=1).sqrt())
+    cells = shares(counts)
+    means, inverse_cells = weights @ cells, weights.square().sum(dim=1)
+    spread = (weights @ cells.square_() - means.square()).clamp_min(0)
     return Profiles(means, spread * inverse_cells[:, None], 1 / inverse_cells)
 
 
@@ -97,5 +92,5 @@ def cluster(counts: Tensor) -> Clustering:
     clusters = Clusters(*axes.shape, len(centres))
     clusters.axes, clusters.origin, clusters.centres = axes, mean @ axes, centres
     shared = memberships(points, centres)
-    step = proportions(shared.T @ shared)
+    step = shares(shared.T @ shared)
     return Clustering(clusters, groups, profiles(counts, groups), step @ step)

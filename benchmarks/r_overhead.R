@@ -29,16 +29,17 @@ measure <- function() {
   gc()
   cat("5", file = "/proc/self/clear_refs") # resets the peak
   held <- memory("VmRSS")
-  seconds <- system.time(gcFirst = FALSE, {
+  times <- system.time(gcFirst = FALSE, {
     x <- STAMapper::annotate(
       saved$x, file.path(arguments$case, "reference.h5ad"),
       label_key = "cell_type", progress = FALSE
     )
-  })[["elapsed"]]
+  })
   added <- memory("VmHWM") - held
   # The cell names on the embedding are the object's own strings, which object.size counts again.
   returned <- megabytes(x) - megabytes(saved$x) - if (arguments$job == "Seurat") megabytes(colnames(x)) else 0
-  figures <- list(seconds = seconds, added = added, returned = returned, counts = saved$counts)
+  cpu <- sum(times[names(times) != "elapsed"])
+  figures <- list(seconds = times[["elapsed"]], cpu = cpu, added = added, returned = returned, counts = saved$counts)
   cat(jsonlite::toJSON(figures, auto_unbox = TRUE))
 }
 

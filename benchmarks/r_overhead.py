@@ -29,11 +29,12 @@ def python_call(folder: Path) -> None:
 
     query = ad.read_h5ad(folder / "query.h5ad")
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    held, start = memory("VmRSS"), time.perf_counter()
+    held, start, cpu = memory("VmRSS"), time.perf_counter(), time.process_time()
     import stamapper
 
     stamapper.annotate(query, folder / "reference.h5ad", label_key="cell_type", progress=False)
-    print(json.dumps({"seconds": time.perf_counter() - start, "added": memory("VmHWM") - held}))
+    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
+    print(json.dumps({"seconds": seconds, "cpu": cpu, "added": memory("VmHWM") - held}))
 
 
 def run(*command: str | Path) -> str:
@@ -48,15 +49,14 @@ def main(folder: Path, runs: int) -> None:
         commands |= {name: ["Rscript", R_SIDE, name, folder, objects] for name in CLASSES}
         rounds = [{name: json.loads(run(*command)) for name, command in commands.items()} for _ in range(runs)]
     found = {name: {key: median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in commands}
-    python = found.pop("Python")
-    print(f"Medians of {runs}. Python: {python['seconds']:.1f} s, {python['added']:.0f} MB added")
-    for name, r in found.items():
-        extra = r["added"] - python["added"]
-        print(
-            f"{name}: {r['seconds']:.1f} s, {r['seconds'] / python['seconds']:.2f} times Python's. "
-            f"{extra:.0f} MB more than Python, {extra - r['returned']:.0f} MB apart from the returned values; "
-            f"a sparse copy of the counts is {r['counts']:.0f} MB"
-        )
+    python = found["Python"]
+    print(f"Medians of {runs}. A sparse copy of the counts takes {found['Seurat']['counts']:.0f} MB in R.\n")
+    print("| call | s | ratio | CPU s | ratio | MB added | MB beyond Python's and the returned values |")
+    print("| --- |" + " ---: |" * 6)
+    for name, one in found.items():
+        times = " | ".join(f"{one[key]:.1f} | {one[key] / python[key]:.2f}" for key in ("seconds", "cpu"))
+        beyond = one["added"] - python["added"] - one.get("returned", 0)
+        print(f"| {name} | {times} | {one['added']:.0f} | {beyond:.0f} |")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ def test_a_working_installation_is_ready():
 @pytest.mark.parametrize(
     ("failure", "advice"),
     [
-        ("libstdc++.so.6: version `GLIBCXX_3.4.30' not found", "LD_LIBRARY_PATH"),
+        ("libstdc++.so.6: version `GLIBCXX_3.4.30' not found", "LD_PRELOAD"),
         ("OMP: Error #15: Initializing libomp.dylib, but found libomp.dylib already initialized.", "Two OpenMP"),
         ("ModuleNotFoundError: No module named 'torch'", "library is missing"),
     ],

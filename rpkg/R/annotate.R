@@ -9,7 +9,7 @@
 #' | | `stamapper_best`, `stamapper_second` | the likeliest two reference types |
 #' | | `stamapper_confidence` | the probability that the best is right |
 #' | | `stamapper_status` | `assigned`, `coarse`, `unknown`, `novel` or `low_counts` |
-#' | | `stamapper_mixed` | from 0 to 1, how much the cell looks like a mixture of those two |
+#' | | `stamapper_mixed`, `stamapper_mixed_with` | from 0 to 1, how much the cell looks like two types; the other type |
 #' | | `stamapper_level_<key>` | with a hierarchy, the label at each coarser level, and its `_confidence` |
 #' | | `stamapper_prob_<type>` | the probability of each reference type |
 #' | | `stamapper_module_<n>` | the score of each gene module |
@@ -22,7 +22,8 @@
 #' @param query A Seurat, SpatialExperiment or SingleCellExperiment object. Or one or more paths that the engine reads:
 #'   h5ad, zarr, 10x, loom, a table, or an output folder of Xenium, MERSCOPE or CosMx.
 #' @param reference Labelled cells: an object or a path as for `query`, or a list of several references. A path is
-#'   never loaded into R.
+#'   never loaded into R. An object's counts are found as the query's are by default; for others, pass the file that
+#'   [write_h5ad()] writes with `assay` or `layer`.
 #' @param method `"stamapper"`, or `"scbol"`, which also groups the cells that the reference lacks into novel types.
 #' @param label_key The reference's column of types, needed unless exactly one plainly holds them. Several columns are a
 #'   hierarchy, coarse first. A Seurat object's `Idents()` are the column `"active.ident"`.
@@ -39,14 +40,16 @@
 #' @param device `"auto"`, `"cpu"` or `"cuda"`.
 #' @param threads How many threads to use; by default all.
 #' @param progress Whether to show progress.
-#' @param config `"paper"` for the method's published recipe, or a named list of its settings.
+#' @param config `"paper"` for the method's published recipe, or a named list of its settings, in which
+#'   `preset = "paper"` starts from that recipe.
 #' @param out A `.csv`, `.parquet` or `.h5ad` file to stream the results to, in place of returning them.
 #' @param client The address of a Dask scheduler whose workers label the cells. They must be able to read the query's
 #'   files, so give `query` as paths.
 #' @param assay The query's Seurat assay. By default the active one or, if that is an SCT, integrated or sketch assay,
 #'   the one with the raw counts.
 #' @param isolate Whether the engine runs in a process of its own, which costs a few seconds and shares no library with
-#'   R. By default `getOption("stamapper.isolate")`, or else `TRUE` on macOS only.
+#'   R. By default `getOption("stamapper.isolate")`, or else `TRUE` on macOS only. Functions without this argument
+#'   follow the default.
 #' @param ... The arguments of the default method.
 #' @return `query` with the results added. For paths, or with `inplace = FALSE`, the list that [results()] describes.
 #'   With `out`, the unchanged `query`, invisibly. Errors have the class `stamapper_error`.
@@ -58,7 +61,7 @@
 #' @export
 annotate <- function(query, reference, ...) {
   of_ggplot <- c("geom", "x", "y", "label", "xmin", "xmax", "ymin", "ymax", "xend", "yend", "xintercept", "yintercept")
-  if (any(...names() %in% of_ggplot)) {
+  if (any(...names() %in% of_ggplot) || is.character(query) && is.numeric(reference)) {
     fail("This is STAMapper::annotate(), which labels cells. To draw on a plot, call ggplot2::annotate().")
   }
   need_class(query)
@@ -84,8 +87,9 @@ annotate.default <- function(query, reference, method = "stamapper", label_key =
   check_unused(..., known = annotate.default)
   options <- as_arguments(mget(c(training_options, running_options, labelling_options)))
   folder <- withr::local_tempdir("stamapper-")
-  options$reference <- reference_files(reference, folder, section_key)
-  label("annotate", query_file(query, folder, section_key, layer, assay), options, isolate)
+  check_key(query, key_added)
+  options$reference <- reference_files(reference, folder, section_key, progress)
+  label("annotate", query_file(query, folder, section_key, layer, assay, progress), options, isolate)
 }
 
 training_options <- c("method", "label_key", "label_map", "n_types", "seed", "config")
@@ -107,6 +111,8 @@ as_arguments <- function(options) {
       as_pairs(value, name)
     } else if (name == "out" && !is.null(value)) {
       as_path(value, name)
+    } else if (name == "label_key" && (is.factor(value) || anyDuplicated(value) > 0)) {
+      fail("`label_key` is the name of the reference's column of types, such as \"cell_type\", not the labels.")
     } else {
       as_option(value)
     }
@@ -114,30 +120,39 @@ as_arguments <- function(options) {
 }
 
 # The engine's `arguments` for reading the query. An object is written into `folder`, without its metadata.
-query_file <- function(query, folder, section_key, layer, assay) {
+query_file <- function(query, folder, section_key, layer, assay, progress = FALSE) {
   if (is.character(query)) {
     if (!is.null(assay)) fail("`assay` is for a query that is an R object. For a file, use `layer`.")
-    arguments <- list(query = as_option(unname(path.expand(query))), section_key = section_key, layer = layer)
+    arguments <- list(query = as_option(engine_paths(query)), section_key = section_key, layer = layer)
     return(list(arguments = Filter(Negate(is.null), arguments)))
   }
   check_object(query, "query", ", or paths (merge several objects first)")
   path <- file.path(folder, "query.h5ad")
   source <- convert(query, path, section_key, layer, assay, metadata = FALSE)
+  if (isTRUE(progress)) message("The query's X is its ", source, ".")
   list(arguments = list(query = path), object = query, source = source, section_key = section_key)
 }
 
-reference_files <- function(reference, folder, section_key) {
+engine_paths <- function(paths) {
+  saved <- grep("[.](rds|rda|rdata|qs2?)$", paths, ignore.case = TRUE, value = TRUE)
+  if (length(saved) > 0) fail(saved[[1]], " holds an R object. Read it first, as with readRDS(), and pass the object.")
+  unname(path.expand(paths))
+}
+
+reference_files <- function(reference, folder, section_key, progress) {
   need_class(reference)
   several <- is.character(reference) || identical(class(reference), "list")
   references <- if (several) unname(as.list(reference)) else list(reference)
   lapply(seq_along(references), function(number) {
     one <- references[[number]]
     if (is_path(one)) {
-      return(path.expand(one))
+      return(engine_paths(one))
     }
     check_object(one, "reference", ", a path, or a list of them")
     path <- file.path(folder, paste0("reference", if (several) number, ".h5ad"))
-    write_h5ad(one, path, if_column(one, section_key))
+    source <- convert(one, path, if_column(one, section_key), NULL, NULL)
+    if (isTRUE(progress)) message("The reference's X is its ", source, ".")
+    path
   })
 }
 

@@ -73,3 +73,8 @@ store.SingleCellExperiment <- function(x, result) {
 stored.SingleCellExperiment <- function(x, key) {
   list(notes = S4Vectors::metadata(x), embedding = SingleCellExperiment::reducedDims(x, withDimnames = FALSE)[[key]])
 }
+
+#' @export
+part_names.SingleCellExperiment <- function(x) {
+  c(SingleCellExperiment::reducedDimNames(x), names(S4Vectors::metadata(x)))
+}

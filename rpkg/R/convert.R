@@ -9,6 +9,7 @@ expression_of <- function(x, layer, assay) UseMethod("expression_of")
 places_of <- function(x) UseMethod("places_of")
 store <- function(x, result) UseMethod("store")
 stored <- function(x, key) UseMethod("stored")
+part_names <- function(x) UseMethod("part_names")
 
 is_object <- function(x) {
   need_class(x)
@@ -62,8 +63,8 @@ convert <- function(x, path, section_key, layer, assay, metadata = TRUE, block_v
   if (!dir.exists(dirname(path))) fail("There is no folder ", dirname(path), " to write into.")
   bridge()$write_h5ad(
     path,
-    plain_frame(columns, as.list(cells), length(cells)),
-    plain_frame(plain_columns(values$gene_table), as.list(values$genes), length(values$genes)),
+    plain_frame(columns, cells, length(cells)),
+    plain_frame(plain_columns(values$gene_table), values$genes, length(values$genes)),
     where$coordinates, block, as.integer(ceiling(length(cells) / size))
   )
   values$source

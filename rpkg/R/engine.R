@@ -68,12 +68,18 @@ isolated <- function(isolate, system = Sys.info()[["sysname"]]) {
 }
 
 # Calls a function of stamapper/bridge/verbs.py with plain arguments.
-ask <- function(verb, arguments, isolate = FALSE) {
+ask <- function(verb, arguments, isolate = NULL) {
   reply <- explaining(bridge()$call(list(verb = verb, arguments = arguments), isolated(isolate)))
   for (text in reply$warnings) warning(warningCondition(text, class = "stamapper_warning"))
   if (!is.null(reply$error)) {
     classes <- c(InputError = "stamapper_input_error", TrainingError = "stamapper_training_error")
-    fail(reply$error, class = unname(classes[names(classes) == reply$kind]))
+    fail(without_temporary_paths(reply$error), class = unname(classes[names(classes) == reply$kind]))
   }
   from_plain(reply$value)
+}
+
+# The user gave an object, and knows nothing of the file that stood for it.
+without_temporary_paths <- function(text) {
+  folders <- paste0("\\Q", c(tempdir(), normalizePath(tempdir())), "\\E", collapse = "|")
+  gsub(paste0("(?:", folders, ").stamapper-\\w+.(query|reference)\\d*[.]h5ad"), "the \\1", text, perl = TRUE)
 }

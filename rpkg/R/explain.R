@@ -1,11 +1,11 @@
-# These calls load no torch, so they never need a process of their own.
-ask_here <- function(verb, ...) {
+ask_with <- function(verb, ...) {
   ask(verb, list(...))
 }
 
 #' Score labels against the truth
 #'
-#' @param truth The true type of each cell. Cells whose truth is `NA` are not scored.
+#' @param truth The true type of each cell. Cells whose truth is `NA` are not scored. For an annotated object, it may be
+#'   the name of a column of the cell metadata.
 #' @param labels A label for each cell, in the same order. Or an annotated object or a result, whose final calls are
 #'   scored.
 #' @param known The reference's types; by default those of an annotated object.
@@ -19,15 +19,21 @@ ask_here <- function(verb, ...) {
 #' @export
 evaluate <- function(truth, labels, known = NULL, key = "stamapper") {
   if (!is.atomic(labels)) {
+    if (is_object(labels)) truth <- column_or_values(labels, truth, "truth")
     result <- results(labels, key)
     known <- known %||% names(result$probabilities)
     labels <- result$cells[[paste0(result$key, "_label")]]
   }
-  ask_here(
+  ask_with(
     "evaluate",
     truth = as_labels(truth, "truth"), labels = as_labels(labels, "labels"),
     known = if (!is.null(known)) as.list(as.character(known))
   )
+}
+
+column_or_values <- function(x, given, argument) {
+  table <- cell_table(x)
+  if (is_path(given) && nrow(table) > 1) table[[choose_one(given, names(table), argument)]] else given
 }
 
 as_labels <- function(x, argument) {
@@ -50,12 +56,30 @@ as_labels <- function(x, argument) {
 #' report(query, tempfile(fileext = ".html"))
 #' @export
 report <- function(x, path, title = "Cell-type annotation", key = "stamapper") {
-  ask_here("report", result = plain_result(x, key), path = as_path(path, "path"), title = title)
+  ask_with("report", result = plain_result(x, key), path = as_path(path, "path"), title = title)
   invisible(path)
+}
+
+#' Write the labels for Xenium Explorer
+#'
+#' A CSV file of cell groups, with the columns `cell_id` and `group`. Explorer shows one section at a time, so with
+#' several each gets a file: `groups.csv` becomes `groups_<section>.csv`. The cells' names must still be Xenium's IDs.
+#'
+#' @inheritParams results
+#' @param path The file to write, ending in `.csv`.
+#' @return The paths that were written, invisibly.
+#' @examples
+#' tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
+#' query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
+#' basename(write_cell_groups(query, file.path(tempdir(), "groups.csv")))
+#' @export
+write_cell_groups <- function(x, path, key = "stamapper") {
+  invisible(c(ask_with("write_cell_groups", result = plain_result(x, key), path = as_path(path, "path"))))
 }
 
 #' Tables that explain an annotation
 #'
+#' * `composition()`: how many cells of each section got each label, and their share.
 #' * `top_attention()`: the genes that the classifier attends to most in each type.
 #' * `enrich()`: the gene sets that are over-represented in each gene module, against the genes that were used.
 #' * `gene_similarity()`: the cosine similarity of the embeddings of pairs of genes.
@@ -77,6 +101,7 @@ report <- function(x, path, title = "Cell-type annotation", key = "stamapper") {
 #' @examples
 #' tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
 #' query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
+#' head(composition(query))
 #' markers <- top_attention(query, 5)
 #' sets <- split(markers$gene, markers$type)
 #' head(enrich(query, sets))
@@ -90,20 +115,26 @@ NULL
 
 #' @rdname explain
 #' @export
+composition <- function(x, key = "stamapper") {
+  ask_with("composition", data = plain_result(x, key))
+}
+
+#' @rdname explain
+#' @export
 top_attention <- function(x, n_genes = 10, key = "stamapper") {
-  ask_here("top_attention", data = plain_result(x, key), n_genes = as_option(n_genes))
+  ask_with("top_attention", data = plain_result(x, key), n_genes = as_option(n_genes))
 }
 
 #' @rdname explain
 #' @export
 enrich <- function(x, gene_sets, min_genes = 3, key = "stamapper") {
-  ask_here("enrich", data = plain_result(x, key), gene_sets = as_sets(gene_sets), min_genes = as_option(min_genes))
+  ask_with("enrich", data = plain_result(x, key), gene_sets = as_sets(gene_sets), min_genes = as_option(min_genes))
 }
 
 #' @rdname explain
 #' @export
 gene_similarity <- function(x, genes = NULL, gene_sets = NULL, key = "stamapper") {
-  ask_here(
+  ask_with(
     "gene_similarity",
     data = plain_result(x, key), genes = if (!is.null(genes)) as.list(as.character(genes)),
     gene_sets = if (!is.null(gene_sets)) as_sets(gene_sets)
@@ -113,13 +144,13 @@ gene_similarity <- function(x, genes = NULL, gene_sets = NULL, key = "stamapper"
 #' @rdname explain
 #' @export
 similarity_by_sets <- function(x, gene_sets, key = "stamapper") {
-  ask_here("similarity_by_sets", data = plain_result(x, key), gene_sets = as_sets(gene_sets))
+  ask_with("similarity_by_sets", data = plain_result(x, key), gene_sets = as_sets(gene_sets))
 }
 
 #' @rdname explain
 #' @export
 joint_embedding <- function(x, umap = FALSE, max_cells = NULL, seed = 0, key = "stamapper") {
-  ask_here(
+  ask_with(
     "joint_embedding",
     data = plain_result(x, key), umap = umap, max_cells = as_option(max_cells), seed = as_option(seed)
   )
@@ -128,16 +159,16 @@ joint_embedding <- function(x, umap = FALSE, max_cells = NULL, seed = 0, key = "
 #' @rdname explain
 #' @export
 gene_embedding <- function(x, umap = FALSE, seed = 0, key = "stamapper") {
-  ask_here("gene_embedding", data = plain_result(x, key), umap = umap, seed = as_option(seed))
+  ask_with("gene_embedding", data = plain_result(x, key), umap = umap, seed = as_option(seed))
 }
 
 #' @rdname explain
 #' @export
 reannotate <- function(x, labels, label_map = NULL, layer = NULL, assay = NULL, key = "stamapper") {
   check_object(x, "x", " that was annotated")
-  if (is_path(labels)) labels <- cell_table(x)[[choose_one(labels, names(cell_table(x)), "labels")]]
+  labels <- column_or_values(x, labels, "labels")
   folder <- withr::local_tempdir("stamapper-")
-  ask_here(
+  ask_with(
     "reannotate",
     data = plain_result(x, key), labels = as_labels(labels, "labels"), label_map = as_option(label_map),
     query = query_file(x, folder, NULL, layer, assay)$arguments$query

@@ -25,9 +25,9 @@ fit <- function(query, reference, method = "stamapper", label_key = NULL, sectio
                 progress = TRUE, config = NULL, assay = NULL, isolate = NULL) {
   options <- as_arguments(mget(c(training_options, running_options)))
   folder <- withr::local_tempdir("stamapper-")
-  options$reference <- reference_files(reference, folder, section_key)
+  options$reference <- reference_files(reference, folder, section_key, progress)
   options$path <- file.path(folder, "model.stamapper")
-  summary <- ask("fit", c(query_file(query, folder, section_key, layer, assay)$arguments, options), isolate)
+  summary <- ask("fit", c(query_file(query, folder, section_key, layer, assay, progress)$arguments, options), isolate)
   new_model(options$path, summary)
 }
 
@@ -41,7 +41,9 @@ predict.stamapper_model <- function(object, query, section_key = NULL, layer = N
   options <- as_arguments(mget(c(running_options, labelling_options)))
   folder <- withr::local_tempdir("stamapper-")
   options$path <- save_model(object, file.path(folder, "model.stamapper"))
-  deliver(query, label("predict", query_file(query, folder, section_key, layer, assay), options, isolate), inplace)
+  check_key(query, key_added)
+  file <- query_file(query, folder, section_key, layer, assay, progress)
+  deliver(query, label("predict", file, options, isolate), inplace)
 }
 
 #' @rdname fit
@@ -51,7 +53,7 @@ attention <- function(model, query, layer = NULL, gene_map = NULL, device = "aut
   options <- as_arguments(mget(running_options))
   folder <- withr::local_tempdir("stamapper-")
   options$path <- save_model(model, file.path(folder, "model.stamapper"))
-  ask("attention", c(query_file(query, folder, NULL, layer, assay)$arguments, options), isolate)
+  ask("attention", c(query_file(query, folder, NULL, layer, assay, progress)$arguments, options), isolate)
 }
 
 #' @rdname fit

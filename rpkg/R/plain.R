@@ -3,7 +3,7 @@
 
 to_plain <- function(x) {
   if (is.data.frame(x)) {
-    index <- if (.row_names_info(x) > 0) as.list(rownames(x))
+    index <- if (.row_names_info(x) > 0) rownames(x)
     return(plain_frame(x, index))
   }
   if (is.list(x)) {
@@ -17,8 +17,8 @@ to_plain <- function(x) {
 
 plain_frame <- function(columns, index, rows = nrow(columns)) {
   list(
-    .kind = "frame", rows = rows, index = index,
-    names = as.list(names(columns)), columns = unname(lapply(columns, plain_column))
+    .kind = "frame", rows = rows, index = if (!is.null(index)) as_text(index),
+    names = as_text(names(columns)), columns = unname(lapply(columns, plain_column))
   )
 }
 
@@ -27,11 +27,16 @@ plain_column <- function(x) {
     return(as.array(if (anyNA(x)) as.double(x) else as.vector(x)))
   }
   if (!is.factor(x) && !anyNA(x)) {
-    return(list(.kind = "text", values = as.list(as.character(x))))
+    return(list(.kind = "text", values = as_text(x)))
   }
   x <- as_factor(x)
   codes <- as.integer(x) - 1L
-  list(.kind = "factor", codes = as.array(replace(codes, is.na(codes), -1L)), levels = as.list(levels(x)))
+  list(.kind = "factor", codes = as.array(replace(codes, is.na(codes), -1L)), levels = as_text(levels(x)))
+}
+
+# Bytes that are not valid text, as from a file read in the wrong encoding, are spelled out as R prints them: <e9>.
+as_text <- function(x) {
+  as.list(iconv(enc2utf8(as.character(x)), "UTF-8", "UTF-8", sub = "byte"))
 }
 
 # Levels in order of appearance, which needs no locale and no sort. NA is never a level.

@@ -42,6 +42,17 @@ results <- function(x, key = "stamapper") {
   with_cells(as_result(result), x)
 }
 
+# A result takes the place of an earlier one, but never of anything else, such as the reduction "pca".
+check_key <- function(x, key) {
+  if (!is_object(x) || !is_path(key) || paste0(key, "_status") %in% names(cell_table(x))) {
+    return()
+  }
+  notes <- stored(x, key)$notes[[key]]
+  if (key %in% part_names(x) && !(is.list(notes) && "gene_modules" %in% names(notes))) {
+    fail("The object already holds something else named \"", key, "\". Choose another `key_added`.")
+  }
+}
+
 as_result <- function(parts) {
   parts$tables <- parts$info$tables
   parts$info$tables <- NULL

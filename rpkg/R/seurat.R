@@ -51,13 +51,17 @@ chosen_layers <- function(assay, layer) {
   choose_one(layer %||% "counts", SeuratObject::Layers(assay), "layer")
 }
 
-# The active assay, unless it was derived (SCT, integrated, a sketch) from one that has the raw counts of its genes.
+# The active assay, unless it was derived (SCT, integrated, a sketch) from one with the raw counts of its genes in its
+# cells. Visium HD's assays share their genes, but each has bins of its own.
 raw_assay <- function(x) {
-  genes <- rownames(x@assays[[x@active.assay]])
+  active <- x@assays[[x@active.assay]]
+  if (length(x@assays) == 1) {
+    return(x@active.assay)
+  }
   raw <- Filter(function(assay) {
     need_class(assay)
     !inherits(assay, "SCTAssay") && is.null(assay@misc$vst.out) && length(layers_named(assay, "counts")) > 0 &&
-      mean(genes %in% rownames(assay)) > 0.5
+      mean(rownames(active) %in% rownames(assay)) > 0.5 && all(colnames(active) %in% colnames(assay))
   }, x@assays)
   cells <- vapply(raw, ncol, 0)
   c(names(raw)[order(-cells, names(raw) != x@active.assay)], x@active.assay)[[1]]
@@ -83,15 +87,12 @@ places_of.Seurat <- function(x) {
     stored <- x@reductions[["spatial"]]
     return(list(coordinates = if (!is.null(stored)) stored@cell.embeddings[match(cells, rownames(stored)), 1:2]))
   }
-  coordinates <- matrix(NA_real_, length(cells), 2)
-  image <- rep(NA_integer_, length(cells))
-  for (number in order(-vapply(images, nrow, 0L))) {
-    rows <- match(cells, rownames(images[[number]]))
-    new <- is.na(image) & !is.na(rows)
-    coordinates[new, ] <- images[[number]][rows[new], ]
-    image[new] <- number
-  }
-  list(coordinates = coordinates, sections = droplevels(structure(image, levels = names(images), class = "factor")))
+  sizes <- vapply(images, nrow, 0L)
+  largest_first <- order(-sizes)
+  centres <- do.call(rbind, images[largest_first])
+  rows <- match(cells, rownames(centres))
+  image <- structure(rep(largest_first, sizes[largest_first])[rows], levels = names(images), class = "factor")
+  list(coordinates = unname(centres)[rows, , drop = FALSE], sections = droplevels(image))
 }
 
 # One row a cell, under its name, at full resolution.
@@ -132,7 +133,8 @@ store.Seurat <- function(x, result) {
   # FetchData looks in a reduction for whatever starts with its key, so that must differ from the columns' prefix.
   x@reductions[[key]] <- NULL
   taken <- vapply(c(x@assays, x@reductions), function(part) sub("_$", "", c(part@key, "")[[1]]), "")
-  prefix <- paste0(utils::tail(make.unique(c(taken, toupper(gsub("[^[:alnum:]]", "", key))), sep = "X"), 1), "_")
+  wanted <- sub("^(?![A-Z])", "X", gsub("[^A-Z0-9]", "", toupper(key), perl = TRUE), perl = TRUE)
+  prefix <- paste0(utils::tail(make.unique(c(taken, wanted), sep = "X"), 1), "_")
   dimnames(result$embedding) <- list(cell_names(x), paste0(prefix, seq_len(ncol(result$embedding))))
   x@reductions[[key]] <- SeuratObject::CreateDimReducObject(
     result$embedding,
@@ -146,4 +148,9 @@ store.Seurat <- function(x, result) {
 stored.Seurat <- function(x, key) {
   reduction <- x@reductions[[key]]
   list(notes = x@misc, embedding = if (!is.null(reduction)) reduction@cell.embeddings[cell_names(x), , drop = FALSE])
+}
+
+#' @export
+part_names.Seurat <- function(x) {
+  c(names(x@assays), names(x@reductions), names(x@graphs), names(attr(x, "images")), names(x@misc))
 }

@@ -26,12 +26,13 @@ simulate_tissue <- function(n_cells = 3000, n_reference = 1500, n_genes = 120, n
 
 new_seurat <- function(side) {
   x <- SeuratObject::CreateSeuratObject(side$counts, meta.data = side$cells, names.delim = " ")
-  for (section in levels(side$cells$section)) {
-    points <- data.frame(side$coordinates, cell = colnames(x))[side$cells$section == section, ]
-    x[[gsub("_", "", section)]] <- SeuratObject::CreateFOV(
-      points,
-      type = "centroids", assay = "RNA", key = paste0(gsub("_", "", section), "_")
-    )
+  if (!is.null(side$coordinates)) {
+    sections <- split(data.frame(side$coordinates, cell = colnames(x)), side$cells$section)
+    names(sections) <- gsub("_", "", names(sections))
+    # `[[<-` would go over the whole object for each image.
+    x@images <- Map(function(points, name) {
+      SeuratObject::CreateFOV(points, type = "centroids", assay = "RNA", key = paste0(name, "_"))
+    }, sections, names(sections))
   }
   x
 }

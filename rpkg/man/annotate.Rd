@@ -41,7 +41,8 @@ annotate(query, reference, ...)
 h5ad, zarr, 10x, loom, a table, or an output folder of Xenium, MERSCOPE or CosMx.}
 
 \item{reference}{Labelled cells: an object or a path as for \code{query}, or a list of several references. A path is
-never loaded into R.}
+never loaded into R. An object's counts are found as the query's are by default; for others, pass the file that
+\code{\link[=write_h5ad]{write_h5ad()}} writes with \code{assay} or \code{layer}.}
 
 \item{...}{The arguments of the default method.}
 
@@ -73,7 +74,8 @@ data frame of two columns, or the path of such a table. A label that is mapped t
 
 \item{progress}{Whether to show progress.}
 
-\item{config}{\code{"paper"} for the method's published recipe, or a named list of its settings.}
+\item{config}{\code{"paper"} for the method's published recipe, or a named list of its settings, in which
+\code{preset = "paper"} starts from that recipe.}
 
 \item{out}{A \code{.csv}, \code{.parquet} or \code{.h5ad} file to stream the results to, in place of returning them.}
 
@@ -84,7 +86,8 @@ files, so give \code{query} as paths.}
 the one with the raw counts.}
 
 \item{isolate}{Whether the engine runs in a process of its own, which costs a few seconds and shares no library with
-R. By default \code{getOption("stamapper.isolate")}, or else \code{TRUE} on macOS only.}
+R. By default \code{getOption("stamapper.isolate")}, or else \code{TRUE} on macOS only. Functions without this argument
+follow the default.}
 }
 \value{
 \code{query} with the results added. For paths, or with \code{inplace = FALSE}, the list that \code{\link[=results]{results()}} describes.
@@ -100,7 +103,7 @@ Trains on the query and the reference, and labels every query cell. The query's 
     \tab \code{stamapper_best}, \code{stamapper_second} \tab the likeliest two reference types \cr
     \tab \code{stamapper_confidence} \tab the probability that the best is right \cr
     \tab \code{stamapper_status} \tab \code{assigned}, \code{coarse}, \code{unknown}, \code{novel} or \code{low_counts} \cr
-    \tab \code{stamapper_mixed} \tab from 0 to 1, how much the cell looks like a mixture of those two \cr
+    \tab \code{stamapper_mixed}, \code{stamapper_mixed_with} \tab from 0 to 1, how much the cell looks like two types; the other type \cr
     \tab \verb{stamapper_level_<key>} \tab with a hierarchy, the label at each coarser level, and its \verb{_confidence} \cr
     \tab \verb{stamapper_prob_<type>} \tab the probability of each reference type \cr
     \tab \verb{stamapper_module_<n>} \tab the score of each gene module \cr

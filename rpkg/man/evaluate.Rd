@@ -7,7 +7,8 @@
 evaluate(truth, labels, known = NULL, key = "stamapper")
 }
 \arguments{
-\item{truth}{The true type of each cell. Cells whose truth is \code{NA} are not scored.}
+\item{truth}{The true type of each cell. Cells whose truth is \code{NA} are not scored. For an annotated object, it may be
+the name of a column of the cell metadata.}
 
 \item{labels}{A label for each cell, in the same order. Or an annotated object or a result, whose final calls are
 scored.}

@@ -2,6 +2,7 @@
 % Please edit documentation in R/explain.R
 \name{explain}
 \alias{explain}
+\alias{composition}
 \alias{top_attention}
 \alias{enrich}
 \alias{gene_similarity}
@@ -11,6 +12,8 @@
 \alias{reannotate}
 \title{Tables that explain an annotation}
 \usage{
+composition(x, key = "stamapper")
+
 top_attention(x, n_genes = 10, key = "stamapper")
 
 enrich(x, gene_sets, min_genes = 3, key = "stamapper")
@@ -35,9 +38,9 @@ reannotate(
 \arguments{
 \item{x}{An annotated object, or a result, which is returned as it is.}
 
-\item{n_genes}{How many genes to give for each type.}
-
 \item{key}{The \code{key_added} of the run.}
+
+\item{n_genes}{How many genes to give for each type.}
 
 \item{gene_sets}{A GMT file, or a named list of genes.}
 
@@ -66,6 +69,7 @@ A data frame.
 }
 \description{
 \itemize{
+\item \code{composition()}: how many cells of each section got each label, and their share.
 \item \code{top_attention()}: the genes that the classifier attends to most in each type.
 \item \code{enrich()}: the gene sets that are over-represented in each gene module, against the genes that were used.
 \item \code{gene_similarity()}: the cosine similarity of the embeddings of pairs of genes.
@@ -77,6 +81,7 @@ A data frame.
 \examples{
 tissue <- simulate_tissue(n_cells = 400, n_reference = 300)
 query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")
+head(composition(query))
 markers <- top_attention(query, 5)
 sets <- split(markers$gene, markers$type)
 head(enrich(query, sets))

@@ -66,7 +66,8 @@ load_model(path, isolate = NULL)
 h5ad, zarr, 10x, loom, a table, or an output folder of Xenium, MERSCOPE or CosMx.}
 
 \item{reference}{Labelled cells: an object or a path as for \code{query}, or a list of several references. A path is
-never loaded into R.}
+never loaded into R. An object's counts are found as the query's are by default; for others, pass the file that
+\code{\link[=write_h5ad]{write_h5ad()}} writes with \code{assay} or \code{layer}.}
 
 \item{method}{\code{"stamapper"}, or \code{"scbol"}, which also groups the cells that the reference lacks into novel types.}
 
@@ -92,13 +93,15 @@ data frame of two columns, or the path of such a table. A label that is mapped t
 
 \item{progress}{Whether to show progress.}
 
-\item{config}{\code{"paper"} for the method's published recipe, or a named list of its settings.}
+\item{config}{\code{"paper"} for the method's published recipe, or a named list of its settings, in which
+\code{preset = "paper"} starts from that recipe.}
 
 \item{assay}{The query's Seurat assay. By default the active one or, if that is an SCT, integrated or sketch assay,
 the one with the raw counts.}
 
 \item{isolate}{Whether the engine runs in a process of its own, which costs a few seconds and shares no library with
-R. By default \code{getOption("stamapper.isolate")}, or else \code{TRUE} on macOS only.}
+R. By default \code{getOption("stamapper.isolate")}, or else \code{TRUE} on macOS only. Functions without this argument
+follow the default.}
 
 \item{object, model}{A model from \code{fit()} or \code{load_model()}.}
 

@@ -29,7 +29,8 @@ plot_consensus(x, key = "stamapper")
 
 \item{key}{The \code{key_added} of the run.}
 
-\item{truth}{The true type of each cell. Cells whose truth is \code{NA} are not scored.}
+\item{truth}{The true type of each cell. Cells whose truth is \code{NA} are not scored. For an annotated object, it may be
+the name of a column of the cell metadata.}
 }
 \value{
 A ggplot.

@@ -9,6 +9,7 @@ from stamapper import __version__
 
 LIBRARIES = ["torch", "numpy", "scipy", "pandas", "anndata", "h5py", "scanpy"]
 EXTRAS = ["dask", "dgl"]
+READY = "The engine is ready."
 
 # A clash can abort the process, so the trial runs in another one.
 TRIAL = """
@@ -21,8 +22,9 @@ print(f"cuda ({torch.cuda.get_device_name()})" if device.type == "cuda" else f"c
 
 CLASHES = {
     ("GLIBCXX_", "CXXABI_"): (
-        "An older libstdc++ was loaded before the one that Python's packages need. From R, pass isolate = TRUE, or use "
-        "an R from the same conda environment. Otherwise put the environment's lib folder first in LD_LIBRARY_PATH."
+        "An older libstdc++ was loaded before the one that Python's packages need. Start the program with "
+        f"LD_PRELOAD={sys.prefix}/lib/libstdc++.so.6. From R, you can instead use an R of the same conda environment, "
+        'or restart and run Sys.setenv(RETICULATE_PYTHON = "managed") first.'
     ),
     ("OMP: Error", "libomp", "libiomp5"): (
         "Two OpenMP runtimes were loaded into one process. From R, pass isolate = TRUE. Otherwise install torch, numpy "
@@ -43,7 +45,7 @@ def doctor() -> str:
     lines += [", ".join(map(_installed, LIBRARIES)), f"Optional: {', '.join(map(_installed, EXTRAS))}"]
     trial = subprocess.run([sys.executable, "-P", "-c", TRIAL], capture_output=True, text=True, errors="replace")
     if trial.returncode == 0:
-        return "\n".join([*lines, f"Device: {trial.stdout.strip()}", "The engine is ready."])
+        return "\n".join([*lines, f"Device: {trial.stdout.strip()}", READY])
     last_words = trial.stderr.strip().splitlines()[-3:]
     failure = f"Problem: a trial computation ended with status {trial.returncode}."
     return "\n".join([*lines, failure, *(f"  {line}" for line in last_words), *explain(trial.stderr)])

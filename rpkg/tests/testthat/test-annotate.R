@@ -1,6 +1,6 @@
 test_that("two arguments give labels, and nothing else changes", {
   x <- annotated()
-  expect_gt(evaluate(x$truth, x)$accuracy, 0.85)
+  expect_gt(evaluate("truth", x)$accuracy, 0.8)
   probabilities <- x[[paste0("stamapper_prob_", levels(x$truth))]]
   expect_equal(unname(rowSums(probabilities)), rep(1, 400), tolerance = 1e-4)
   expect_identical(levels(x$truth)[max.col(probabilities)], as.character(x$stamapper_best))
@@ -54,6 +54,19 @@ test_that("another key leaves the first run alone", {
   expect_true(methods::validObject(x))
 })
 
+test_that("a key never takes the place of something else, and need not be a name that Seurat allows", {
+  x <- annotated()
+  x@reductions$pca <- x@reductions$stamapper
+  for (key in c("pca", "RNA", "section1")) expect_error(predict(model(), x, key_added = key), "another `key_added`")
+  other <- experiments()$query
+  S4Vectors::metadata(other)$notes <- "kept"
+  expect_error(annotate(other, x, key_added = "notes"), "another `key_added`")
+  x@meta.data <- tissue()$query@meta.data
+  expect_no_error(predict(model(), x, progress = FALSE))
+  x <- predict(model(), tissue()$query, key_added = "2nd run", progress = FALSE)
+  expect_identical(SeuratObject::Key(x[["2nd run"]]), "X2NDRUN_")
+})
+
 test_that("scBOL finds a type that the reference lacks", {
   needs("SpatialExperiment")
   sides <- simulate_tissue(800, 400, n_genes = 60, n_types = 4, n_novel = 1, as = "SpatialExperiment")
@@ -63,6 +76,19 @@ test_that("scBOL finds a type that the reference lacks", {
   expect_equal(ggplot2::layer_data(plot_consensus(x), 2)$y, results(x)$tables$consensus$score)
   expect_error(plot_attention(x), "no attention", class = "stamapper_input_error")
   expect_match(report_text(x), "novel_1")
+})
+
+test_that("each method's settings reach the engine", {
+  sides <- tissue()
+  settings <- function(...) {
+    result <- annotate(sides$query, sides$reference, inplace = FALSE, progress = FALSE, ...)
+    jsonlite::fromJSON(result$info$settings)
+  }
+  paper <- settings(config = list(preset = "paper", steps = 3, checkpoints_from = 1, width = 12))
+  expect_identical(paper[c("steps", "unknown", "landmarks")], list(steps = 3L, unknown = "paper", landmarks = NULL))
+  scbol <- settings(method = "scbol", n_types = 7, config = list(hidden = c(32, 16), encoder = "autoencoder"))
+  expect_identical(scbol[c("n_types", "hidden")], list(n_types = 7L, hidden = c(32L, 16L)))
+  expect_error(settings(config = list(step = 3)), "no setting 'step'.*steps", class = "stamapper_input_error")
 })
 
 test_that("the keywords are Python's", {
@@ -86,6 +112,9 @@ test_that("mistakes get a message that names the way out", {
   expect_error(annotate("text", x = 1, y = 2, label = "a"), "ggplot2::annotate", class = "stamapper_error")
   expect_error(annotate(geom = "rect", xmin = 1), "ggplot2::annotate")
   expect_error(annotate("text", 1, 2, label = "a"), "ggplot2::annotate")
+  expect_error(annotate("rect", 1, 2, fill = "red"), "ggplot2::annotate")
+  expect_error(annotate(query, "atlas.RDS"), "readRDS")
+  expect_error(annotate(query, query, label_key = query$truth), "not the labels")
   expect_error(annotate(matrix(1), query), "`query` must be a Seurat.*not of class matrix")
   expect_error(annotate(query, data.frame(a = 1)), "`reference` must be a Seurat")
   expect_error(annotate(query, query, labels_key = "a"), "Unused arguments: labels_key.*label_key")

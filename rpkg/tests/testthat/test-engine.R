@@ -12,7 +12,7 @@ test_that("an engine of another version is explained", {
 test_that("a clash of libraries is explained", {
   bridge()
   clash <- "raise ImportError('libstdc++.so.6: version GLIBCXX_3.4.30 not found')"
-  expect_error(explaining(reticulate::py_run_string(clash)), "3.4.30.*isolate = TRUE", class = "stamapper_setup_error")
+  expect_error(explaining(reticulate::py_run_string(clash)), "3.4.30.*LD_PRELOAD", class = "stamapper_setup_error")
 })
 
 test_that("doctor reports both languages and the device", {
@@ -40,19 +40,25 @@ test_that("engine errors are R conditions with the engine's message, and leave n
   expect_identical(leftovers(), before)
 })
 
+test_that("an error names the object, and not the file that stood for it", {
+  counts <- replace(as.matrix(SeuratObject::LayerData(tissue()$query, "counts")), 5, NA)
+  expect_error(predict(model(), experiment(list(counts)), progress = FALSE), "the query has missing")
+})
+
 test_that("an isolated engine gives the same result, shows progress, and keeps torch out of R", {
   path <- withr::local_tempfile()
   saveRDS(tissue(), path)
   process <- rscript(c(
     sprintf("sides <- readRDS(%s)", deparse(path)),
     "x <- annotate(sides$query, sides$reference, isolate = TRUE)",
+    "options(stamapper.isolate = TRUE)",
     "invisible(list(report(x, tempfile(fileext = '.html')), reannotate(x, 'truth')))",
     sprintf("saveRDS(results(x), %s)", deparse(path)),
-    "cat('torch loaded:', 'torch' %in% names(reticulate::import('sys')$modules))"
+    "cat('OpenMP loaded:', any(c('torch', 'sklearn', 'numba') %in% names(reticulate::import('sys')$modules)))"
   ))
   output <- process$read_all_output()
-  expect_match(output, "torch loaded: FALSE")
-  expect_match(output, "genes")
+  expect_match(output, "OpenMP loaded: FALSE")
+  expect_match(output, "assay RNA, layer counts.*genes")
   expect_identical(readRDS(path)$cells$stamapper_label, results(annotated())$cells$stamapper_label)
   expect_equal(readRDS(path), results(annotated()), tolerance = 1e-3)
 })

@@ -16,6 +16,20 @@ test_that("the report shows a label as text", {
   expect_no_match(page, "<script> section")
 })
 
+test_that("composition and Xenium's cell groups go by section", {
+  x <- annotated()
+  found <- composition(x)
+  counted <- table(sub("_", "", x$section), x$stamapper_label)
+  expect_identical(found$cells, counted[cbind(as.character(found$section), as.character(found$label))])
+  expect_equal(sum(found$cells), ncol(x))
+
+  paths <- write_cell_groups(x, file.path(withr::local_tempdir(), "groups.csv"))
+  expect_identical(basename(paths), c("groups_section1.csv", "groups_section2.csv"))
+  groups <- utils::read.csv(paths[[2]])
+  expect_identical(groups$cell_id, colnames(x)[x$section == "section_2"])
+  expect_identical(groups$group, as.character(x$stamapper_label[groups$cell_id]))
+})
+
 test_that("the gene tables agree with the stored result", {
   result <- results(annotated())
   top <- top_attention(annotated(), 1)

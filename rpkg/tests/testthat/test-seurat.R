@@ -43,6 +43,13 @@ test_that("raw counts stand in for an integrated or a sketch assay, but not for 
   expect_error(converted(x, assay = "RNA", layer = "raw"), "Use one of: counts")
 })
 
+test_that("the active size of Visium HD bins is kept, though a smaller one has more of them", {
+  counts <- random_counts()
+  x <- merge(seurat(counts[, 1:8]), SeuratObject::CreateSeuratObject(sparse(counts[, 9:11]), assay = "Spatial.016um"))
+  SeuratObject::DefaultAssay(x) <- "Spatial.016um"
+  expect_identical(as.matrix(converted(x)$counts), counts * (col(counts) > 8))
+})
+
 test_that("an SCT assay is used only on request", {
   expect_equal(sum(converted(read_sample("seurat/v5_sct_made_here"), assay = "SCT")$counts), 473865)
 })
@@ -75,24 +82,37 @@ test_that("a segmentation gives one point for each cell, and a cropped view is n
   }
 })
 
-test_that("Visium and Slide-seq coordinates are at full resolution, with x first", {
+test_that("Visium, Slide-seq and STARmap coordinates are at full resolution, with x first", {
   x <- read_sample("seurat/v3_visium")
   spots <- x@images$anterior1@coordinates[colnames(x), ]
   expect_equal(converted(x)$spatial, cbind(spots$imagecol, spots$imagerow))
 
   x <- seurat(random_counts(cells = 3))
   beads <- data.frame(a = c(3, 1, 2), b = c(30, 10, 20), row.names = c("c3", "c1", "c2"))
-  slide_seq <- methods::getClass("SlideSeq", where = asNamespace("Seurat"))
-  suppressWarnings(x[["puck"]] <- methods::new(slide_seq, assay = "RNA", key = "puck_", coordinates = beads))
-  expect_equal(converted(x)$spatial, cbind(1:3, c(10, 20, 30)))
+  image <- function(class, ...) {
+    methods::new(methods::getClass(class, where = asNamespace("Seurat")), assay = "RNA", key = "slice_", ...)
+  }
+  spots <- list(centroids = SeuratObject::CreateCentroids(beads, radius = 1))
+  images <- list(
+    image("SlideSeq", coordinates = beads), image("STARmap", coordinates = beads),
+    image("VisiumV2", boundaries = spots, scale.factors = Seurat::scalefactors(1, 1, 0.2, 0.05))
+  )
+  for (one in images) {
+    x@images <- list(slice = one)
+    expect_equal(converted(x)$spatial, cbind(1:3, c(10, 20, 30)))
+  }
 })
 
 test_that("metadata keeps its missing values, its odd names, and the identities", {
   x <- seurat(random_counts(cells = 4))
   x@meta.data[["type/kind"]] <- c("NA", NA, "c\u00e9lula", "L2/3")
   x$slide <- c(2L, 2L, NA, 10L)
+  x@meta.data$misread <- "caf\xe9"
+  x@meta.data$latin1 <- iconv("caf\u00e9", "UTF-8", "latin1")
+  x@meta.data$day <- as.Date("2020-01-31")
   SeuratObject::Idents(x) <- c("T", "B", "T", "B")
   obs <- converted(x, section_key = "slide")$obs
+  expect_identical(c(levels(obs$misread), levels(obs$latin1), obs$day[[1]]), c("caf<e9>", "caf\u00e9", "2020-01-31"))
   expect_identical(as.character(obs$type_kind), c("NA", NA, "c\u00e9lula", "L2/3"))
   expect_identical(as.character(obs$section), c("2", "2", NA, "10"))
   expect_identical(as.character(obs$active.ident), c("T", "B", "T", "B"))

@@ -47,6 +47,7 @@ def write_h5ad(
             start = len(stored[0])
             for dataset, array in zip(stored, arrays, strict=True):
                 dataset.resize((start + len(array),))
-                dataset[start:] = array.astype(dataset.dtype, copy=False)
+                with np.errstate(invalid="ignore"):  # R's NA is a signalling NaN
+                    dataset[start:] = array.astype(dataset.dtype, copy=False)
             pointers.append(start + ends[1:].astype(np.int64))
         matrix["indptr"] = np.concatenate(pointers)

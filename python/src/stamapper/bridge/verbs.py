@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import stamapper
 from stamapper.doctor import doctor
+from stamapper.explain.composition import composition
 from stamapper.explain.embeddings import gene_embedding, joint_embedding
 from stamapper.explain.gene_sets import enrich
 from stamapper.explain.genes import gene_similarity, similarity_by_sets, top_attention
@@ -45,6 +47,10 @@ def report(**arguments: Any) -> None:
     stamapper.report(**arguments)
 
 
+def write_cell_groups(**arguments: Any) -> np.ndarray:
+    return np.array([str(path) for path in stamapper.write_cell_groups(**arguments)], dtype=object)
+
+
 def simulate(**arguments: Any) -> dict[str, Any]:
     return {
         name: {"counts": data.X, "cells": data.obs, "genes": data.var_names, "coordinates": data.obsm.get("spatial")}
@@ -65,7 +71,8 @@ def _trimmed(result: Result | None, bare: bool) -> Result | None:
 VERBS: dict[str, Callable[..., Any]] = {
     verb.__name__: verb
     for verb in (
-        *(annotate, fit, describe, predict, attention, evaluate, report, simulate, doctor),
+        *(annotate, fit, describe, predict, attention, evaluate, report, write_cell_groups, simulate, doctor),
+        composition,
         *(top_attention, enrich, gene_similarity, similarity_by_sets, joint_embedding, gene_embedding, reannotate),
     )
 }

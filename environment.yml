@@ -30,6 +30,7 @@ dependencies:
   - distributed
   - pytest
   - hypothesis
+  - selenium
   - ruff
   - mypy
   - r-base=4.5

@@ -32,6 +32,11 @@ class Profiles(NamedTuple):
         return logs - logs.mean(dim=1, keepdim=True)
 
 
+def root(counts: Tensor) -> Tensor:
+    """`counts.sqrt()`, which on a CPU is eight times slower where most counts are zero."""
+    return counts.clamp_min(1e-30).rsqrt_().mul_(counts)
+
+
 def profiles(counts: Tensor, groups: Tensor) -> Profiles:
     """Of the groups that have cells, in order. A cell weighs as the root of its total."""
     groups = groups.unique(return_inverse=True)[1]
@@ -64,7 +69,7 @@ class Clusters(Frozen):
 
     def forward(self, counts: Tensor) -> Tensor:
         """(cells, clusters) memberships, with rows summing to 1."""
-        roots = counts.sqrt() @ self.axes / counts.sum(dim=1, keepdim=True).clamp_min(1e-30).sqrt()
+        roots = root(counts) @ self.axes / counts.sum(dim=1, keepdim=True).clamp_min(1e-30).sqrt()
         return memberships(normalize(roots - self.origin, dim=1), self.centres)
 
 
@@ -81,7 +86,7 @@ class Clustering(NamedTuple):
 
 def cluster(counts: Tensor) -> Clustering:
     """Cut the cells finer than their types; `blend` joins the pieces again where no gap parts them."""
-    roots = normalize(counts.sqrt(), dim=1)
+    roots = normalize(root(counts), dim=1)
     mean = roots.mean(dim=0)
     spread = roots.sub_(mean).square().mean(dim=0).sqrt()
     scale = 1 / (spread + 0.5 * spread.mean() + 1e-6)  # short of z-scores, so that rare noisy genes do not dominate

@@ -2,9 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
 
 import explained
 import stamapper
+from stamapper.explain import embeddings
 
 
 def test_the_joint_embedding_holds_both_data_sets_without_the_empty_cell():
@@ -25,3 +28,19 @@ def test_composition_counts_every_cell_even_without_a_section():
     np.testing.assert_allclose(table["share"].sum(), 1)
     whole = stamapper.composition(replace(result, sections=None)).set_index("label")["cells"]
     assert whole.to_dict() == result.column("label").astype(str).value_counts().to_dict()
+
+
+def test_neighbours_come_from_both_data_sets():
+    rng = np.random.default_rng(0)
+    parts = [rng.normal(size=(20, 4)) + 9, rng.normal(size=(30, 4)) - 9]
+    rows, distances = embeddings.balanced_neighbours(parts)
+    slow = cdist(np.vstack(parts), np.vstack(parts), "cosine")
+    nearest = np.hstack([slow[:, :20].argsort(axis=1)[:, :8], 20 + slow[:, 20:].argsort(axis=1)[:, :8]])
+    np.testing.assert_array_equal(np.sort(rows), np.sort(nearest))
+    np.testing.assert_allclose(distances, np.sort(np.take_along_axis(slow, nearest, 1)), atol=1e-9)
+
+
+def test_too_many_cells_for_a_umap_are_refused(monkeypatch):
+    monkeypatch.setattr(embeddings, "MOST_LAID_OUT", 100)
+    with pytest.raises(stamapper.InputError, match="max_cells"):
+        stamapper.joint_embedding(explained.result(), umap=True)

@@ -1,11 +1,15 @@
 """The embeddings of cells and genes as data frames, with UMAP coordinates on request."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 
+from stamapper.errors import InputError
 from stamapper.explain.source import Annotated, as_result, check_count
 
-NEIGHBOURS = 15
+NEIGHBOURS = 16
+MOST_LAID_OUT = 200_000  # the search for neighbours is exact, so its time grows as the square
 
 
 def joint_embedding(
@@ -26,7 +30,7 @@ def joint_embedding(
     reference = pd.DataFrame({"dataset": "reference", "label": types}, [f"reference_{n}" for n in range(len(types))])
     query = pd.DataFrame({"dataset": "query", "label": result.column("label").iloc[cells].astype(str)})
     table = pd.concat([reference, query]).astype("category").rename_axis("cell")
-    return _with_axes(table, np.vstack([result.info["reference_embedding"], result.embedding[cells]]), umap, seed)
+    return _with_axes(table, [result.info["reference_embedding"], result.embedding[cells]], umap, seed)
 
 
 def gene_embedding(data: Annotated, *, umap: bool = False, seed: int = 0, key: str = "stamapper") -> pd.DataFrame:
@@ -34,24 +38,51 @@ def gene_embedding(data: Annotated, *, umap: bool = False, seed: int = 0, key: s
     check_count("seed", seed, 0)
     result = as_result(data, key)
     table = result.genes[f"{result.key}_module"].to_frame("module").rename_axis("gene")
-    return _with_axes(table, np.asarray(result.info["gene_embedding"]), umap, seed)
+    return _with_axes(table, [np.asarray(result.info["gene_embedding"])], umap, seed)
 
 
-def _with_axes(table: pd.DataFrame, points: np.ndarray, umap: bool, seed: int) -> pd.DataFrame:
-    spaces = {"dim": points} | ({"umap": _layout(points, seed)} if umap else {})
+def _with_axes(table: pd.DataFrame, parts: list[np.ndarray], umap: bool, seed: int) -> pd.DataFrame:
+    spaces = {"dim": np.vstack(parts)} | ({"umap": _layout(parts, seed)} if umap else {})
     return table.assign(
         **{f"{name}_{number}": axis for name, space in spaces.items() for number, axis in enumerate(space.T, 1)}
     )
 
 
-def _layout(points: np.ndarray, seed: int) -> np.ndarray:
+def balanced_neighbours(parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and cosine distances of each point's neighbours, closest first, with as many from each part.
+
+    A cell's plain neighbours all come from its own platform, which would draw each type as two islands.
+    """
+    from sklearn.neighbors import NearestNeighbors
+
+    points, rows, distances, start = np.vstack(parts), [], [], 0
+    for part in filter(len, parts):
+        search = NearestNeighbors(n_neighbors=min(NEIGHBOURS // len(parts), len(part)), metric="cosine").fit(part)
+        gaps, found = search.kneighbors(points)
+        rows.append(found + start)
+        distances.append(gaps)
+        start += len(part)
+    order = np.hstack(distances).argsort(axis=1, kind="stable")[:, : len(points) - 1]
+    return np.take_along_axis(np.hstack(rows), order, 1), np.take_along_axis(np.hstack(distances), order, 1)
+
+
+def _layout(parts: list[np.ndarray], seed: int) -> np.ndarray:
+    points = np.vstack(parts)
     if len(points) <= 3:  # too few for UMAP
         return np.pad(points, ((0, 0), (0, 2)))[:, :2]
+    if len(points) > MOST_LAID_OUT:
+        raise InputError(
+            f"A UMAP takes at most {MOST_LAID_OUT:,} points, not {len(points):,}. Draw a sample with max_cells, "
+            "or run scanpy's neighbors and umap on the embedding in obsm."
+        )
     from umap import UMAP
 
+    graph = balanced_neighbours(parts)
     # The spectral start is not repeatable on a graph of several parts, as separate cell types give.
     start = "pca" if points.shape[1] > 1 else "random"
-    neighbours = min(NEIGHBOURS, len(points) - 1)
-    return UMAP(neighbours, metric="cosine", min_dist=0.4, init=start, random_state=seed, n_jobs=1).fit_transform(
-        points
+    layout = UMAP(
+        graph[0].shape[1], min_dist=0.4, n_epochs=200, init=start, random_state=seed, n_jobs=1, precomputed_knn=graph
     )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "precomputed_knn")  # says only that new points cannot be added
+        return layout.fit_transform(points)

@@ -168,7 +168,9 @@ class Deferred:
         return self.array.shape
 
     def _chunks(self) -> Iterator[tuple[int, int]]:
-        return pairwise(np.cumsum([0, *self.array.chunks[0]]).tolist())
+        """Ranges of whole chunks. Small ones are joined, since each call to Dask has a cost."""
+        bounds = np.cumsum([0, *self.array.chunks[0]])
+        return ((bounds[first], bounds[last]) for first, last in spans(bounds[1:] * self.shape[1]))
 
     def read(self, rows: Rows, genes: Genes = None) -> csr_matrix:
         wanted = numbered(rows)

@@ -101,6 +101,10 @@ class _Transposed:
     def shape(self) -> tuple[int, int]:
         return self.array.shape[::-1]
 
+    @property
+    def chunks(self) -> tuple[int, ...] | None:
+        return self.array.chunks and self.array.chunks[::-1]
+
     def __getitem__(self, rows: slice) -> np.ndarray:
         return self.array[:, rows].T
 

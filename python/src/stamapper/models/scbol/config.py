@@ -1,28 +1,10 @@
 """scBOL's settings."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import ClassVar, Literal, Self
 
 from stamapper.errors import InputError
-
-CHOICES = {"encoder": ("auto", "autoencoder", "graph"), "discovery": ("evidence", "paper")}
-LEAST = {
-    "n_types": 1,
-    "neighbours": 1,
-    "variable_genes": 1,
-    "marker_genes": 0,
-    "width": 1,
-    "batch": 2,
-    "epoch_steps": 1,
-    "pretraining_epochs": 0,
-    "epochs": 1,
-    "graph_epochs": 1,
-}
-OPTIONAL = ("n_types", "epoch_steps")
-POSITIVE = ("rate", "graph_rate", "temperature", "graph_temperature")
-SHARES = ("masked", "confident", "graph_confident", "settled")
-WEIGHTS = ("weight_decay", "neighbour_weight", "alignment_weight")
+from stamapper.models.checks import Count, Positive, Share, Weight, Whole, check_fields
 
 
 @dataclass(frozen=True)
@@ -68,60 +50,38 @@ class ScbolConfig:
 
     method: ClassVar[str] = "scbol"
 
-    n_types: int | None = None
+    n_types: Count | None = None
     encoder: Literal["auto", "autoencoder", "graph"] = "auto"
     discovery: Literal["evidence", "paper"] = "evidence"
-    neighbours: int = 8
-    variable_genes: int = 2000
-    marker_genes: int = 20
-    hidden: tuple[int, ...] = (128,)
-    width: int = 64
-    batch: int = 256
-    epoch_steps: int | None = 5
-    pretraining_epochs: int = 20
-    epochs: int = 40
-    graph_epochs: int = 80
-    rate: float = 3e-3
-    graph_rate: float = 3e-3
+    neighbours: Count = 8
+    variable_genes: Count = 2000
+    marker_genes: Whole = 20
+    hidden: tuple[Count, ...] = (128,)
+    width: Count = 64
+    batch: Count = 256
+    epoch_steps: Count | None = 5
+    pretraining_epochs: Whole = 40
+    epochs: Count = 30
+    graph_epochs: Count = 60
+    rate: Positive = 3e-3
+    graph_rate: Positive = 3e-3
     one_cycle: bool = True
-    weight_decay: float = 0.01
-    masked: float = 0.1
-    temperature: float = 0.1
-    graph_temperature: float = 0.1
-    confident: float = 0.7
-    graph_confident: float = 0.7
-    settled: float = 0.002
-    neighbour_weight: float = 1.0
-    alignment_weight: float = 1.0
+    weight_decay: Weight = 0.01
+    masked: Share = 0.1
+    temperature: Positive = 0.1
+    graph_temperature: Positive = 0.1
+    confident: Share = 0.7
+    graph_confident: Share = 0.7
+    settled: Share = 0.002
+    neighbour_weight: Weight = 1.0
+    alignment_weight: Weight = 1.0
 
     def __post_init__(self) -> None:
-        def require(name: str, holds: bool, wanted: str) -> None:
-            if not holds:
-                raise InputError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
-
-        def whole(value: object, least: int) -> bool:
-            return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-        def number(name: str) -> float:
-            require(name, isinstance(getattr(self, name), Real), "a number")
-            object.__setattr__(self, name, float(getattr(self, name)))
-            return float(getattr(self, name))
-
-        for name, choices in CHOICES.items():
-            require(name, getattr(self, name) in choices, f"one of {', '.join(choices)}")
-        for name, least in LEAST.items():
-            if getattr(self, name) is not None or name not in OPTIONAL:
-                require(name, whole(getattr(self, name), least), f"a whole number of at least {least}")
-                object.__setattr__(self, name, int(getattr(self, name)))
-        for name in POSITIVE:
-            require(name, 0 < number(name) < float("inf"), "above 0")
-        for name in SHARES:
-            require(name, 0 <= number(name) <= 1, "from 0 to 1")
-        for name in WEIGHTS:
-            require(name, 0 <= number(name) < float("inf"), "0 or more")
-        sizes = self.hidden if isinstance(self.hidden, list | tuple) else [self.hidden]
-        require("hidden", bool(sizes) and all(whole(size, 1) for size in sizes), "one or more layer sizes")
-        object.__setattr__(self, "hidden", tuple(map(int, sizes)))
+        check_fields(self)
+        if not self.hidden:
+            raise InputError("hidden must be one or more layer sizes, not an empty list.")
+        if self.batch < 2:
+            raise InputError("batch must be at least 2, since it has cells of both sides.")
 
     @property
     def spatial_neighbours(self) -> int:

@@ -9,7 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss, norm
 
 from stamapper.models.scbol.losses import zinb_loss
 
-NOISE = 0.5
+NOISE = 0.25
 MESSAGE_WIDTH = 32
 DECODED_GENES = 192
 

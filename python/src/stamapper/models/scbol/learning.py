@@ -7,21 +7,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from stamapper.features.normalise import group_means
+from stamapper.features.normalise import group_means, softmax
 from stamapper.models.scbol.config import ScbolConfig
 from stamapper.models.scbol.encoders import Decoder, Encoder, mask
 from stamapper.models.scbol.losses import alignment_loss, fuzzy_loss, prototype_loss
 from stamapper.models.scbol.matching import UNMATCHED, confident_cells, find_anchors, mutual_matches
 from stamapper.models.scbol.network import Prototypes
-from stamapper.models.scbol.number import Partition, by_cells, centres_of
+from stamapper.models.scbol.number import Partition, centres_of
 from stamapper.models.scbol.sides import Side
 from stamapper.models.training import Schedule, train
 from stamapper.runtime import Runtime
 
 REFRESH_EPOCHS = 10
-ALONE = (
-    0.25  # the share of a batch that is its own neighbourhood, so that a model also serves cells without coordinates
-)
+ALONE = 0.1  # the share of a batch that is its own neighbourhood, so that a model also serves unplaced cells
 
 
 class Learner(nn.Module):
@@ -86,17 +84,16 @@ class Learner(nn.Module):
         types = self.prototypes()[0]
         return {"reference": prototype_loss(views[:, : len(labelled)], types, self.labels[labelled], self.temperature)}
 
-    def learn(self, partition: Partition, follow: bool, runtime: Runtime) -> None:
-        """Place the prototypes on the means of the types and of `partition`, and train until the calls settle.
+    @torch.no_grad()
+    def votes(self) -> Tensor:
+        """(query cells, types) probabilities over the reference's prototypes."""
+        return softmax(self.embed()[1] @ self.prototypes()[0].T / self.temperature)
 
-        With `follow`, each known cell joins the cluster of its nearest reference prototype, now and at each refresh.
-        """
+    def learn(self, partition: Partition, runtime: Runtime) -> None:
+        """Place the prototypes on the means of the types and of `partition`, and train until the calls settle."""
         reference, query = self.embed()
-        if follow and not self.config.n_types:
-            partition = by_cells(partition, query @ self.prototypes()[0].detach().T)
         self.prototypes = Prototypes(centres_of(reference, self.labels), centres_of(query, partition.clusters))
         self.clusters, self.matches = partition.clusters, partition.matches
-        self.follow = follow
         self.select(reference, query)
         self.calls = torch.full_like(self.clusters, UNMATCHED)
         epochs = self.config.graph_epochs if self.graph else self.config.epochs
@@ -120,9 +117,6 @@ class Learner(nn.Module):
         if self.config.discovery == "paper":
             self.matches = mutual_matches(centres @ types.T)
             self.clusters = nearest
-        if self.follow:
-            own = (query @ types[self.matches].T).masked_fill(self.matches == UNMATCHED, -2).argmax(dim=1)
-            self.clusters = torch.where(self.matches[self.clusters] == UNMATCHED, self.clusters, own)
         self.select(reference, query)
         known = self.matches[nearest] != UNMATCHED
         before, self.calls = self.calls, torch.where(known, (query @ types.T).argmax(dim=1), len(types) + nearest)

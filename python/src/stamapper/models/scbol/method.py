@@ -7,20 +7,23 @@ import torch
 from torch import Tensor
 
 from stamapper.errors import InputError
-from stamapper.features.normalise import median_total
+from stamapper.features.normalise import median_total, shares, softmax
 from stamapper.features.problem import Problem
 from stamapper.models.protocol import KNOWN, Scores, Trained
+from stamapper.models.scbol.clusters import Clustering, fine_clusters, mingling
 from stamapper.models.scbol.config import ScbolConfig
-from stamapper.models.scbol.evidence import Witness, fine_clusters
+from stamapper.models.scbol.evidence import Evidence, weigh
 from stamapper.models.scbol.learning import Learner
 from stamapper.models.scbol.matching import UNMATCHED
 from stamapper.models.scbol.network import ScbolClassifier
-from stamapper.models.scbol.number import by_anchors, by_evidence
-from stamapper.models.scbol.sides import Scaling, Side, make_side, matched_scaling, pooled_scaling
+from stamapper.models.scbol.number import by_anchors, by_cells, by_evidence
+from stamapper.models.scbol.scaling import Scaling, matched_scalings, pooled_scalings
+from stamapper.models.scbol.sides import Side, make_side
 from stamapper.runtime import Runtime
 
 TEMPERATURES = [0.05 * 1.1**step for step in range(25)]
-BALANCE = 0.5
+BALANCE = 0.5  # across platforms the reference's mix of types says little of the query's
+SAME_PLATFORM = 0.25  # sides that mingle more than this differ by no more than a section or a donor
 
 
 def restore(blueprint: dict[str, Any]) -> ScbolClassifier:
@@ -52,22 +55,31 @@ def make_sides(
     )
 
 
-def novel_table(witness: Witness, groups: Tensor, clusters: Tensor, index: Tensor) -> pd.DataFrame:
-    """The evidence on each novel group, as finally called."""
-    n_novel = int(groups.max()) + 1
-    final = torch.where(groups == KNOWN, n_novel + clusters, groups).unique(return_inverse=True)[1]
-    evidence = witness.weigh(final, index)
+def novel_table(evidence: Evidence, clusters: Tensor, groups: Tensor, weights: Tensor) -> pd.DataFrame:
+    """Each novel group's evidence: the mean of that on its cells' fine `clusters`. `groups` are the final calls."""
+    novel = groups != KNOWN
+    members = weights.new_zeros(int(groups.max()) + 1, len(evidence.nearest))
+    members.index_put_((groups[novel], clusters[novel]), weights[novel], accumulate=True)
+    mix = shares(members)
+    similarity, nearest = (mix @ evidence.similarity).max(dim=1)
     columns = {
-        "group": torch.arange(n_novel),
-        "share": evidence.share,
-        "nearest": evidence.nearest,
-        "similarity": evidence.similarity,
-        "type_markers_kept": evidence.kept,
-        "own_markers_explained": evidence.explained,
-        "claimed": evidence.claimed,
-        "contact": evidence.contact,
+        "group": torch.arange(len(mix)),
+        "share": members.sum(dim=1) / weights.sum(),
+        "nearest": nearest,
+        "similarity": similarity,
+        "type_markers_kept": mix @ evidence.kept,
+        "own_markers_explained": mix @ evidence.explained,
+        "claimed": mix @ evidence.claimed,
+        "contact": mix @ evidence.contact,
+        "log_odds": mix @ evidence.novelty,
     }
-    return pd.DataFrame({name: values[:n_novel].cpu().numpy() for name, values in columns.items()})
+    return pd.DataFrame({name: values.cpu().numpy() for name, values in columns.items()})
+
+
+def smoothed(votes: Tensor, clustering: Clustering, evidence: Evidence) -> Tensor:
+    """Across platforms a cell's own vote is noisy, so its neighbours in expression and its cluster get a larger say."""
+    of_clusters = softmax(10 * evidence.similarity)[clustering.clusters]
+    return votes + 3 * votes[clustering.index].mean(dim=1) + 2 * of_clusters
 
 
 def calibrate(similarity: Tensor, index: Tensor, weights: Tensor) -> float:
@@ -77,7 +89,7 @@ def calibrate(similarity: Tensor, index: Tensor, weights: Tensor) -> float:
     """
     calls = similarity.argmax(dim=1)
     agreed = weights @ (calls[index] == calls[:, None]).float().mean(dim=1)
-    gaps = [(weights @ (similarity / value).softmax(dim=1).amax(dim=1) - agreed).abs() for value in TEMPERATURES]
+    gaps = [(weights @ softmax(similarity / value).amax(dim=1) - agreed).abs() for value in TEMPERATURES]
     return TEMPERATURES[int(torch.stack(gaps).argmin())]
 
 
@@ -111,29 +123,29 @@ def train(problem: Problem, config: ScbolConfig, runtime: Runtime) -> Trained:
     runtime.say(f"scBOL's encoder: {encoder} ({reason}).")
     graph, labels = encoder == "graph", problem.labels
     total = median_total(problem.query.counts) if problem.counted else None
-    witness, (fine, index) = Witness(problem), fine_clusters(problem, config.n_types or 1, runtime.seed)
-    evidence = witness.weigh(fine, index)
-    partition = by_evidence(fine, evidence, config.n_types) if config.discovery == "evidence" else None
+    clustering = fine_clusters(problem, config.n_types or 1, runtime.seed)
+    evidence, same_platform = weigh(problem, total, clustering), mingling(problem, total) > SAME_PLATFORM
+    partition = by_evidence(clustering.clusters, evidence, config.n_types) if config.discovery == "evidence" else None
 
-    # Across platforms, whole clusters are matched more reliably than single cells. On one platform it is the reverse.
-    if partition is None or evidence.same_platform:
-        scalings, balance = pooled_scaling(problem, total), 1.0
+    if partition is None or same_platform:
+        scalings, balance = pooled_scalings(problem, total), 1.0
     else:
-        scalings, balance = matched_scaling(problem, total, partition.matches[partition.clusters]), BALANCE
+        scalings, balance = matched_scalings(problem, total, partition.clusters, partition.matches), BALANCE
     reference, query = make_sides(problem, total, scalings, graph, balance)
     learner = Learner(reference, labels, query, problem.counted, config)
     learner.pretrain(runtime)
-    follow = partition is not None and evidence.same_platform
     if partition is None:
         partition = by_anchors(*learner.embed(), labels, config.n_types)
-    learner.learn(partition, follow, runtime)
+    elif config.pretraining_epochs:
+        votes = learner.votes() if same_platform else smoothed(learner.votes(), clustering, evidence)
+        partition = by_cells(partition, votes, add_types=config.n_types is None)
+    learner.learn(partition, runtime)
 
-    of_reference, of_query = learner.embed()
+    (of_reference, of_query), weights = learner.embed(), problem.query.weights
     shape = {"n_genes": query.counts.shape[1], "spatial_neighbours": config.neighbours if graph else 0}
-    classifier = freeze(learner, of_query, problem.query.weights, index, total=total, **shape)
+    classifier = freeze(learner, of_query, weights, clustering.index, total=total, **shape)
     classifier.centre, classifier.spread = scalings[1]
-    clusters = classifier.clusters(of_query)
-    novel = novel_table(witness, classifier.groups[clusters], clusters, index)
+    novel = novel_table(evidence, clustering.clusters, classifier.groups[classifier.clusters(of_query)], weights)
     return Trained(
         classifier,
         Scores(classifier.scores(of_reference).probabilities, of_reference),
@@ -141,7 +153,7 @@ def train(problem: Problem, config: ScbolConfig, runtime: Runtime) -> Trained:
         notes={
             "encoder": encoder,
             "encoder_reason": reason,
-            "same_platform": evidence.same_platform,
+            "same_platform": same_platform,
             "n_types": len(partition.matches),
             "n_types_estimated": config.n_types is None,
         },

@@ -6,20 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from stamapper.features.normalise import log_normalise
+from stamapper.features.normalise import softmax
 from stamapper.models.protocol import KNOWN, Classifier, Scores
 from stamapper.models.scbol.encoders import Encoder
-
-LIMIT = 10.0
-
-
-def logged(counts: Tensor, total: float | None) -> Tensor:
-    """`total` is None for values that are not counts."""
-    return counts.log1p() if total is None else log_normalise(counts, total)
-
-
-def scaled(values: Tensor, centre: Tensor, spread: Tensor) -> Tensor:
-    return (values - centre).div_(spread).clamp_(-LIMIT, LIMIT)
+from stamapper.models.scbol.scaling import Scaling, logged
 
 
 class Prototypes(nn.Module):
@@ -50,7 +40,7 @@ class ScbolClassifier(Classifier):
         self.register_buffer("groups", torch.full((n_clusters,), KNOWN))
 
     def features(self, counts: Tensor) -> Tensor:
-        return scaled(logged(counts, self.blueprint["total"]), self.centre, self.spread)
+        return Scaling(self.centre, self.spread)(logged(counts, self.blueprint["total"]))
 
     def message(self, counts: Tensor) -> Tensor:
         return self.encoder.send(self.features(counts))
@@ -66,4 +56,4 @@ class ScbolClassifier(Classifier):
 
     def scores(self, embedding: Tensor) -> Scores:
         logits = embedding @ self.prototypes()[0].T / self.blueprint["temperature"]
-        return Scores(logits.softmax(dim=1), embedding, self.groups[self.clusters(embedding)])
+        return Scores(softmax(logits), embedding, self.groups[self.clusters(embedding)])

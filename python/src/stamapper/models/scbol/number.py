@@ -11,8 +11,9 @@ from torch.nn.functional import normalize
 from stamapper.features.graphs import kmeans
 from stamapper.features.normalise import group_means
 from stamapper.models.scbol.evidence import Evidence
-from stamapper.models.scbol.matching import UNMATCHED, consensus, find_anchors, mutual_matches
+from stamapper.models.scbol.matching import UNMATCHED, consensus, find_anchors, mutual_matches, reverse
 
+FEWEST_CELLS = 5  # of a known type that no cluster stands for
 MOST_NOVEL = 15  # the published search tries up to this many more clusters than the reference has types
 
 
@@ -46,10 +47,20 @@ def by_anchors(reference: Tensor, query: Tensor, labels: Tensor, n_types: int | 
     return Partition(*found[max(scores, key=scores.__getitem__)], _curve(scores))
 
 
-def by_cells(partition: Partition, similarity: Tensor) -> Partition:
-    """Regroup the known cells, one by one, under their most similar reference type; novel groups stay."""
-    n_types, known = similarity.shape[1], partition.matches[partition.clusters] != UNMATCHED
-    names = torch.where(known, similarity.argmax(dim=1), n_types + partition.clusters)
+def by_cells(partition: Partition, votes: Tensor, add_types: bool) -> Partition:
+    """Regroup the known cells by their (cells, types) `votes`, since a fine cluster can hold several types.
+
+    Novel groups stay. With `add_types`, a type too rare for a cluster of its own is added if it wins enough cells, and
+    one that wins too few is dropped; without, the types stay as they are.
+    """
+    n_types, matches = votes.shape[1], partition.matches
+    before = torch.where(matches == UNMATCHED, n_types + torch.arange(len(matches), device=votes.device), matches)
+    before, known = before[partition.clusters], matches[partition.clusters] != UNMATCHED
+    won = votes[known].argmax(dim=1).bincount(minlength=n_types)
+    allowed = won >= won.max().clamp_max(FEWEST_CELLS) if add_types else reverse(matches, n_types) != UNMATCHED
+    names = torch.where(known, votes.masked_fill(~allowed, -torch.inf).argmax(dim=1), before)
+    if not add_types:
+        names = torch.where(torch.isin(before, names), names, before)
     present, clusters = names.unique(return_inverse=True)
     return Partition(clusters, torch.where(present < n_types, present, UNMATCHED), partition.curve)
 

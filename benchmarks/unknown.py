@@ -4,6 +4,7 @@
 unknown.py cases        cells flagged in every case, as the mean and the worst of three seeds
 unknown.py ordinary     labels lost on altered pairs that should keep them
 unknown.py withheld     cells flagged when each common type in turn is taken out of the reference
+unknown.py paper        the paper's rule on withheld astrocytes, by its threshold and by a named type
 unknown.py misfit       another tissue, and shuffled gene names
 unknown.py mixed        sums of two real cells among the query's own
 unknown.py hierarchy    calls that fall back to a class
@@ -60,7 +61,7 @@ def flagged(case: Case, key: str = "cell_type", **options: object) -> dict[str, 
     sides = {"known": known, "novel": ~known & case.truth.notna().to_numpy(), "all": np.ones(len(known), bool)}
     found = {side: unknown[cells].mean() if cells.any() else np.nan for side, cells in sides.items()}
     found["false_novel"] = cases.score(case, result.column("label"))["false_novel"] if known.any() else np.nan
-    return found | {"refused": not info["fits"], "warned": info["fits"] and info["fit_score"] < FITS_WELL}
+    return found | {"refused": not info["fits"], "weak": info["fits"] and info["fit_score"] < FITS_WELL}
 
 
 def every_case() -> None:
@@ -100,7 +101,7 @@ def ordinary() -> None:
             rows.append({"pairs": group} | flagged(case, pairs.label_key(kind), config=BRIEF))
             if rows[-1]["known"] > 0.15:
                 print(f"{name}, {kind}: {rows[-1]}", file=sys.stderr)
-    columns = {"runs": ("known", "size"), "refused": ("refused", "sum"), "warned": ("warned", "sum")}
+    columns = {"runs": ("known", "size"), "refused": ("refused", "sum"), "weak": ("weak", "sum")}
     columns |= {"flagged, mean": ("known", "mean"), "flagged, most": ("known", "max")}
     show(pd.DataFrame(rows).groupby("pairs", sort=False).agg(**columns))
 
@@ -118,14 +119,22 @@ def withheld() -> None:
     show(pd.DataFrame(rows).groupby("case", sort=False).agg(how), 2)
 
 
+def paper() -> None:
+    case, rows = cases.load("open_merfish_astrocytes"), {}
+    for name, named in {"threshold 4": [], "Ependymal named": ["Ependymal"]}.items():
+        runs = [flagged(case, seed=seed, config={"unknown": "paper", "low_confidence_types": named}) for seed in SEEDS]
+        rows[name] = pd.DataFrame(runs)[["novel", "known"]].mean()
+    show(pd.DataFrame(rows).T.rename_axis("rule"))
+
+
 def misfit() -> None:
     rng = np.random.default_rng(1)
     wrong = [("another tissue", name, case) for name, case in pairs.mismatches()]
     for name in pairs.names("spatial", "scrna", "sections", "simulated"):
         wrong.append(("shuffled gene names", name, pairs.shuffled(pairs.load(name), rng)))
     table = pd.DataFrame({"pairs": kind, "pair": name} | flagged(case, config=BRIEF) for kind, name, case in wrong)
-    show(table.groupby("pairs").agg(runs=("all", "size"), refused=("refused", "sum"), warned=("warned", "sum")))
-    show(table[~table["refused"]].set_index("pair")[["pairs", "warned", "all"]], 2)
+    show(table.groupby("pairs").agg(runs=("all", "size"), refused=("refused", "sum"), weak=("weak", "sum")))
+    show(table[~table["refused"]].set_index("pair")[["pairs", "weak", "all"]], 2)
 
 
 def mixed() -> None:
@@ -180,7 +189,8 @@ def hierarchy() -> None:
 
 
 if __name__ == "__main__":
-    verbs = {"cases": every_case} | {verb.__name__: verb for verb in (ordinary, withheld, misfit, mixed, hierarchy)}
+    others = ordinary, withheld, paper, misfit, mixed, hierarchy
+    verbs = {"cases": every_case} | {verb.__name__: verb for verb in others}
     if len(sys.argv) < 2 or not set(sys.argv[1:]) <= set(verbs):
         sys.exit(__doc__)
     for verb in sys.argv[1:]:

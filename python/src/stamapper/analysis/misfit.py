@@ -12,10 +12,10 @@ from stamapper.features.normalise import shares
 from stamapper.features.problem import Problem
 
 CELLS = 3000  # of the query are enough to judge by
-FEWEST_CELLS, FEWEST_GENES = 30, 25  # with fewer, a sound pair can look like chance, so no labels are withheld
+FEWEST_CELLS, FEWEST_GENES = 30, 25  # with fewer, chance can pass for a fit, and a fit for chance
 SHUFFLES = 64
 FITS, FITS_WELL = 0.5, 0.95  # bounds on the score
-ADVICE = "Check that it is of the same tissue, and that the gene names belong to their columns."
+ADVICE = "Check that the reference is of the same tissue, and that the gene names belong to their columns."
 
 
 class Fit(NamedTuple):
@@ -91,12 +91,12 @@ def judge_fit(problem: Problem) -> Fit:
     counts = problem.query.counts
     clusters = cluster(counts[torch.randperm(len(counts), device=counts.device)[:CELLS]])
     score = max(agreement(clusters, view).score() for view in reference_views(problem))
-    if not can_judge(*counts.shape) and (score < FITS_WELL or len(counts) < FEWEST_CELLS):
-        return Fit(True, score, f"There are too few cells or shared genes to tell whether the reference fits. {ADVICE}")
+    if not can_judge(*counts.shape):
+        return Fit(True, score, f"The fit cannot be judged: there are too few cells or shared genes. {ADVICE}")
     if score >= FITS_WELL:
         return Fit(True, score, "The reference fits the query.")
     if score >= FITS:
-        return Fit(True, score, f"The reference fits the query only weakly, so many labels may be wrong. {ADVICE}")
+        return Fit(True, score, f"The reference fits the query only weakly: many labels may be wrong. {ADVICE}")
     return Fit(
         False,
         score,

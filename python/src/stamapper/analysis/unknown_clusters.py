@@ -94,7 +94,7 @@ def cluster(counts: Tensor) -> Clustering:
     points = normalize(roots @ axes, dim=1)
     groups = kmeans(points, min(max(len(points) // CLUSTER_CELLS, 1), CLUSTERS), rounds=10)
     centres = group_means(points, groups, int(groups.max()) + 1)
-    clusters = Clusters(*axes.shape, len(centres))
+    clusters = Clusters(len(axes), axes.shape[1], len(centres))
     clusters.axes, clusters.origin, clusters.centres = axes, mean @ axes, centres
     shared = memberships(points, centres)
     step = shares(shared.T @ shared)

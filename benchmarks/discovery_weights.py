@@ -20,7 +20,7 @@ from stamapper.api import Inputs
 from stamapper.features.normalise import median_total
 from stamapper.features.problem import Problem, Sample
 from stamapper.features.sketch import QUERY_CELLS, pose_problem
-from stamapper.models.scbol.clusters import fine_clusters
+from stamapper.models.scbol.clusters import fine_clusters, on_one_platform
 from stamapper.models.scbol.evidence import supported, weigh
 from stamapper.runtime import Runtime
 from unknown_cases import tissue
@@ -63,10 +63,10 @@ def trials(name: str) -> Iterator[dict]:
     total = median_total(problem.query.counts) if problem.counted else None
     for seed in range(SEEDS):
         torch.manual_seed(seed)
-        clustering = fine_clusters(problem, 1, seed)
+        clustering, same_platform = fine_clusters(problem, 1, seed), on_one_platform(problem, total)
         for gone in withheld:
             kept = ~np.isin(types, gone)
-            evidence = weigh(keeping(problem, torch.from_numpy(kept)), total, clustering)
+            evidence = weigh(keeping(problem, torch.from_numpy(kept)), total, clustering, same_platform)
             is_known = np.isin(truth, types[kept])
             known, novel = (np.bincount(clustering.clusters, cells) for cells in (is_known, ~is_known & (truth != "")))
             # Mixed clusters teach nothing, and neither do types that no cluster holds.
@@ -97,7 +97,7 @@ def rates(chosen: list[dict], weights: np.ndarray, bias: float) -> list[float]:
     """The shares of the novel clusters' cells, and of the known clusters' cells, that are called novel."""
     evidence = [trial["evidence"] for trial in chosen]
     called = np.concatenate(
-        [supported(e.terms @ e.terms.new_tensor(weights) + bias, e.distinctness) > 0 for e in evidence]
+        [supported(e.terms @ e.terms.new_tensor(weights) + bias, e.distinctness, e.price) > 0 for e in evidence]
     )
     return [
         np.average(called, weights=np.concatenate([trial[side] for trial in chosen])) for side in ("novel", "known")

@@ -8,9 +8,8 @@ import stamapper
 from stamapper.features.graphs import neighbours
 from stamapper.features.normalise import dense
 from stamapper.features.problem import Problem, Sample
-from stamapper.models.scbol.clusters import Clustering, fine_clusters, mingling
+from stamapper.models.scbol.clusters import Clustering, fine_clusters, on_one_platform
 from stamapper.models.scbol.evidence import weigh
-from stamapper.models.scbol.method import SAME_PLATFORM
 from stamapper.models.scbol.profiles import marker_share, translated
 from stamapper.models.scbol.scaling import logged, matched_scalings
 
@@ -49,7 +48,7 @@ def test_links_count_neighbours_in_both_directions():
 
 def test_only_the_novel_cluster_has_the_evidence(tissue):
     problem, truth = tissue
-    evidence = weigh(problem, 100.0, Clustering(truth, neighbours(logged(problem.query.counts, 100.0), 12)))
+    evidence = weigh(problem, 100.0, Clustering(truth, neighbours(logged(problem.query.counts, 100.0), 12)), False)
     assert evidence.nearest[:6].tolist() == list(range(6))
     assert (evidence.novelty > 0).tolist() == [False] * 6 + [True]
     assert evidence.kept.argmin() == evidence.explained.argmin() == evidence.claimed.argmin() == 6
@@ -66,11 +65,8 @@ def test_matched_scaling_ignores_the_mix_of_types(tissue):
 def test_one_platform_is_told_from_two(tissue):
     problem, truth = tissue
     counts, known = problem.query.counts, torch.nonzero(truth[:500] < 6)[:, 0]
-    assert (
-        mingling(problem, 100.0)
-        < SAME_PLATFORM
-        < mingling(problem_of(counts[known], truth[known], counts[500:]), 100.0)
-    )
+    assert on_one_platform(problem_of(counts[known], truth[known], counts[500:]), 100.0)
+    assert not on_one_platform(problem, 100.0)
 
 
 def test_copies_of_a_cell_share_its_cluster_and_make_no_islands(tissue):

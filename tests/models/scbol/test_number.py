@@ -47,7 +47,7 @@ def test_one_type_fewer_gives_up_the_weakest_novel_group():
 
 
 def test_weak_evidence_needs_the_support_of_a_like_cluster():
-    odds = supported(torch.tensor([0.5, 0.5, 4.0, -2.0]), distinct([0, 1, 1, 1]))
+    odds = supported(torch.tensor([0.5, 0.5, 4.0, -2.0]), distinct([0, 1, 1, 1]), 1.0)
     assert (odds > 0).tolist() == [False, True, True, False]
 
 

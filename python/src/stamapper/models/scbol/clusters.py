@@ -1,4 +1,4 @@
-"""The query cut into clusters finer than its types, and how they touch."""
+"""The query in clusters finer than its types, how they touch, and whether it mingles with the reference."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,8 @@ from stamapper.features.problem import Problem
 from stamapper.models.scbol.scaling import logged
 
 NEIGHBOURS, RESOLUTION = 12, 2.0
-MINGLED = 1500  # cells of each side
+DRAWN = 1500  # cells of each side, to see whether they mingle
+MINGLED = 0.125  # the share of neighbours from the other side that counts as mingling; a perfect mix has a half
 
 
 class Clustering(NamedTuple):
@@ -48,10 +49,10 @@ def fine_clusters(problem: Problem, least: int, seed: int) -> Clustering:
     return Clustering(clusters[copy_of], first[index][copy_of])
 
 
-def mingling(problem: Problem, total: float | None) -> float:
-    """How far the reference mixes with an equal draw of the query when nothing is corrected: 1 if fully, 0 if not."""
-    n = min(len(problem.reference), len(problem.query), MINGLED)
+def on_one_platform(problem: Problem, total: float | None) -> bool:
+    """Whether the reference's cells have query cells for neighbours when nothing is corrected."""
+    n = min(len(problem.reference), len(problem.query), DRAWN)
     drawn = [sample.counts[torch.multinomial(sample.weights, n)] for sample in (problem.reference, problem.query)]
     points = expression_space(logged(torch.cat(drawn), total))
     # The noise breaks ties between identical cells, which would otherwise all go to one side.
-    return 2 * float((neighbours(points + 1e-3 * torch.randn_like(points), NEIGHBOURS)[:n] >= n).float().mean())
+    return bool((neighbours(points + 1e-3 * torch.randn_like(points), NEIGHBOURS)[:n] >= n).float().mean() > MINGLED)

@@ -17,7 +17,7 @@ from stamapper.models.scbol.profiles import directions, marker_share, others, pr
 from stamapper.models.scbol.scaling import Moments, logged
 
 SAME_TYPE = 0.5  # two novel clusters whose directions have a higher cosine are one type
-PRICE = 1.0  # in log-odds
+PRICE, PRICE_ON_ONE_PLATFORM = 1.0, 2.0  # of a further type, in log-odds; with no platform effect a real one stands out
 # A logistic regression on types withheld from the benchmark's references: `benchmarks/discovery_weights.py`.
 WEIGHTS, BIAS = (5.0, -9.7, -1.2, 3.2, -1.5), -0.3
 
@@ -33,6 +33,7 @@ class Evidence:
     contact: Tensor  # the share of its cells' links to neighbours that lead to other, claimed clusters
     terms: Tensor  # (clusters, terms) what WEIGHTS multiply
     direction: Tensor  # (clusters, genes) unit vectors from the centre of the reference's types
+    price: float
 
     @property
     def nearest(self) -> Tensor:
@@ -41,7 +42,7 @@ class Evidence:
     @property
     def novelty(self) -> Tensor:
         """The log-odds that a cluster is not its nearest type."""
-        return supported(self.terms @ self.terms.new_tensor(WEIGHTS) + BIAS, self.distinctness)
+        return supported(self.terms @ self.terms.new_tensor(WEIGHTS) + BIAS, self.distinctness, self.price)
 
     @property
     def distinctness(self) -> Tensor:
@@ -49,9 +50,9 @@ class Evidence:
         return 8 * (SAME_TYPE - (self.direction @ self.direction.T).fill_diagonal_(1))
 
 
-def supported(odds: Tensor, distinctness: Tensor) -> Tensor:
+def supported(odds: Tensor, distinctness: Tensor, price: float) -> Tensor:
     """A further type has a price: weak evidence counts only for a cluster that is like one with strong evidence."""
-    return odds.minimum(odds.expand_as(distinctness).masked_fill(distinctness > 0, -torch.inf).amax(dim=1) - PRICE)
+    return odds.minimum(odds.expand_as(distinctness).masked_fill(distinctness > 0, -torch.inf).amax(dim=1) - price)
 
 
 def look_back(problem: Problem, total: float | None, clusters: Tensor, similarity: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,7 +70,7 @@ def look_back(problem: Problem, total: float | None, clusters: Tensor, similarit
     return similarity, one_hot(chosen, len(centres)).T.float() @ normalize(one_hot(problem.labels).float(), p=1, dim=0)
 
 
-def weigh(problem: Problem, total: float | None, clustering: Clustering) -> Evidence:
+def weigh(problem: Problem, total: float | None, clustering: Clustering, same_platform: bool) -> Evidence:
     """The evidence on each cluster. Its terms are averaged over the clusters that it touches, which steadies them."""
     clusters, links, weights = clustering.clusters, clustering.links(), problem.query.weights
     shares = clusters.bincount(weights) / weights.sum()
@@ -97,4 +98,5 @@ def weigh(problem: Problem, total: float | None, clustering: Clustering) -> Evid
         (towards * towards[similarity.argmax(dim=0)[nearest]]).sum(dim=1),
         touching - matched @ links @ touching,
     ]
-    return Evidence(similarity, kept, explained, claimed, contact, links @ torch.stack(terms, dim=1), towards)
+    price = PRICE_ON_ONE_PLATFORM if same_platform else PRICE
+    return Evidence(similarity, kept, explained, claimed, contact, links @ torch.stack(terms, dim=1), towards, price)

@@ -10,7 +10,7 @@ from stamapper.errors import InputError
 from stamapper.features.normalise import median_total, shares, softmax
 from stamapper.features.problem import Problem
 from stamapper.models.protocol import KNOWN, Scores, Trained
-from stamapper.models.scbol.clusters import Clustering, fine_clusters, mingling
+from stamapper.models.scbol.clusters import Clustering, fine_clusters, on_one_platform
 from stamapper.models.scbol.config import ScbolConfig
 from stamapper.models.scbol.evidence import Evidence, weigh
 from stamapper.models.scbol.learning import Learner
@@ -23,7 +23,6 @@ from stamapper.runtime import Runtime
 
 TEMPERATURES = [0.05 * 1.1**step for step in range(25)]
 BALANCE = 0.5  # across platforms the reference's mix of types says little of the query's
-SAME_PLATFORM = 0.25  # sides that mingle more than this differ by no more than a section or a donor
 
 
 def restore(blueprint: dict[str, Any]) -> ScbolClassifier:
@@ -124,7 +123,8 @@ def train(problem: Problem, config: ScbolConfig, runtime: Runtime) -> Trained:
     graph, labels = encoder == "graph", problem.labels
     total = median_total(problem.query.counts) if problem.counted else None
     clustering = fine_clusters(problem, config.n_types or 1, runtime.seed)
-    evidence, same_platform = weigh(problem, total, clustering), mingling(problem, total) > SAME_PLATFORM
+    same_platform = on_one_platform(problem, total)
+    evidence = weigh(problem, total, clustering, same_platform)
     partition = by_evidence(clustering.clusters, evidence, config.n_types) if config.discovery == "evidence" else None
 
     if partition is None or same_platform:

@@ -4,7 +4,8 @@
 #' like in Bioconductor. These draw the rest, from the data frames of [results()].
 #'
 #' * `plot_attention()`: the classifier's attention to each type's top genes.
-#' * `plot_markers()`: each group's markers, in the reference beside the query.
+#' * `plot_markers()`: each group's markers, in the reference beside the query. Colour runs from a gene's lowest mean
+#'   in that data set to its highest.
 #' * `plot_modules()`: each gene module's mean score by group, in the reference beside the query.
 #' * `plot_confusion()`: the share of each true type that got each label.
 #' * `plot_training()`: the terms of the loss by step.
@@ -43,7 +44,10 @@ plot_markers <- function(x, n_genes = 3, key = "stamapper") {
   shown <- markers$rank <= n_genes & (markers$dataset == "reference" | !markers$group %in% result$info$types)
   table <- result$tables$expression
   table$gene <- factor(table$gene, unique(as.character(markers$gene[shown])))
-  chart(table[!is.na(table$gene), ], x = "gene", y = "group", size = "fraction", colour = "mean") +
+  table <- table[!is.na(table$gene), ]
+  # The two platforms differ in depth, and each gene in its efficiency.
+  table$relative <- stats::ave(table$mean, table$dataset, table$gene, FUN = function(x) (x - min(x)) / diff(range(x)))
+  chart(table, x = "gene", y = "group", size = "fraction", colour = "relative") +
     ggplot2::geom_point() + ggplot2::scale_size_area(max_size = 4) + ggplot2::scale_colour_viridis_c(direction = -1) +
     by_dataset() + upright_names()
 }
@@ -77,7 +81,8 @@ plot_consensus <- function(x, key = "stamapper") {
     fail("This result has no consensus curve. It comes from method = \"scbol\", when `n_types` is not given.")
   }
   chart(result$tables$consensus, x = "n_types", y = "score") + ggplot2::geom_line() + ggplot2::geom_point() +
-    ggplot2::geom_vline(xintercept = result$info$n_types, linetype = "dashed")
+    ggplot2::geom_vline(xintercept = result$info$n_types, linetype = "dashed") +
+    ggplot2::scale_x_continuous(breaks = function(limits) unique(round(pretty(limits))))
 }
 
 chart <- function(table, ...) {

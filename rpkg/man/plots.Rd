@@ -42,7 +42,8 @@ like in Bioconductor. These draw the rest, from the data frames of \code{\link[=
 \details{
 \itemize{
 \item \code{plot_attention()}: the classifier's attention to each type's top genes.
-\item \code{plot_markers()}: each group's markers, in the reference beside the query.
+\item \code{plot_markers()}: each group's markers, in the reference beside the query. Colour runs from a gene's lowest mean
+in that data set to its highest.
 \item \code{plot_modules()}: each gene module's mean score by group, in the reference beside the query.
 \item \code{plot_confusion()}: the share of each true type that got each label.
 \item \code{plot_training()}: the terms of the loss by step.

@@ -184,7 +184,8 @@ def picture(path: str) -> None:
     figure, axes = plt.subplots(1, 3, figsize=(10.5, 3.3), layout="constrained")
     stamapper.pl.tissue(result, ax=axes, size=4)
     for ax in axes:
-        ax.set_title(f"section {ax.get_title()}", fontsize=9)
+        ax.set_title(ax.get_title().replace("bregma", "bregma ").replace("-", "\N{MINUS SIGN}") + " mm", fontsize=9)
+        ax.yaxis.set_inverted(False)  # dorsal is up
     figure.supxlabel("Mouse hypothalamus, MERFISH labelled from scRNA-seq. Data: Moffitt et al., Science 2018.", size=8)
     figure.savefig(path, dpi=130)
     Image.open(path).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(path, optimize=True)

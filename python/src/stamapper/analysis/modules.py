@@ -12,6 +12,7 @@ from stamapper.models.protocol import Frozen, Scores, Trained
 WIDTH = 32
 MOST_NEIGHBOURS = 20
 SMALLEST_MODULE = 3
+NODE_WEIGHT = 0.5  # beside the cells' view of a gene, which changes less with the seed than its node does
 RESOLUTION = 2.0  # at 1, the markers of unrelated types share a module
 
 
@@ -59,11 +60,11 @@ def fit_modules(problem: Problem, trained: Trained, query: Scores, seed: int) ->
     values = expression(problem.query.counts, total)
     counts = problem.reference.counts
     in_reference = expression(counts, library_size(counts, problem.counted))
-    views = [weighted_means(values, query.embedding) + weighted_means(in_reference, trained.reference.embedding)]
-    # Gene nodes alone give modules that change with the seed, so they are joined with the cells' view of each gene.
+    means = weighted_means(values, query.embedding) + weighted_means(in_reference, trained.reference.embedding)
+    views = [evened(means)]
     if trained.gene_embedding is not None:
-        views.append(trained.gene_embedding.detach())
-    embedding = principal_components(torch.cat([evened(view) for view in views], dim=1), WIDTH)
+        views.append(NODE_WEIGHT * evened(trained.gene_embedding.detach()))
+    embedding = principal_components(torch.cat(views, dim=1), WIDTH)
     assignment = communities(embedding, seed)
     weights, offsets = scoring(values, assignment)
     modules = Modules(len(weights), len(offsets), embedding.shape[1], total).to(values.device)

@@ -1,7 +1,6 @@
 # The main job from R, with the package in the given library and an engine that reticulate provides.
 installed_in <- commandArgs(trailingOnly = TRUE)
 library(STAMapper, lib.loc = installed_in)
-reticulate::py_require(python_version = "3.11") # the Python that CI has a CPU build of torch for
 
 tissue <- simulate_tissue(n_cells = 600, n_reference = 400)
 query <- annotate(tissue$query, tissue$reference, label_key = "cell_type")

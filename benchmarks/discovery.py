@@ -6,13 +6,14 @@ discovery.py withheld    the `spatial`, `sections` and `scrna` cases, each with 
 discovery.py ablation    the `open` cases without the neighbour-aware loss, the alignment loss, or both
 discovery.py sweeps      the number of novel types, and the share of a dataset that is labelled
 discovery.py paper       the published recipe, told the number of types, against the authors' script
-discovery.py time        seconds, against the default method in the same run
+discovery.py time        seconds against the default method; --cases takes names or folders from enlarge.py
 """
 
 import argparse
 import time
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ import cases
 import stamapper
 
 SCORES = ["accuracy", "false_novel", "novel", "overall"]
+OPTIONS = {"label_key": "cell_type", "inplace": False, "progress": False}
 SWEPT = "merfish_hypothalamus"  # its query is split at random into a labelled part and an unlabelled one
 SWEPT_CELLS = 6000
 
@@ -57,17 +59,11 @@ def without(case: cases.Case, types: Iterable[str]) -> cases.Case:
     return cases.Case(case.reference[~case.reference.obs["cell_type"].isin(list(types))].copy(), case.query, case.truth)
 
 
-def annotate(case: cases.Case, **options: Any) -> stamapper.Result:
-    return stamapper.annotate(
-        case.query, case.reference, label_key="cell_type", inplace=False, progress=False, **options
-    )
-
-
 def measure(case: cases.Case, seeds: Iterable[int], **options: Any) -> pd.Series:
     """Mean scores over the seeds."""
     rows = []
     for seed in seeds:
-        result = annotate(case, method="scbol", seed=seed, **options)
+        result = stamapper.annotate(case.query, case.reference, method="scbol", seed=seed, **OPTIONS, **options)
         scores = cases.score(case, result.column("label"))
         rows.append({name: scores.get(name, np.nan) for name in SCORES} | {"types found": result.info["n_types"]})
     return pd.DataFrame(rows).mean()
@@ -125,7 +121,7 @@ def split(share: float, n_novel: int) -> cases.Case:
 
 
 def sweeps(seeds: range) -> None:
-    show({n: measure(split(0.5, n), seeds) for n in (1, 2, 3, 4, 5, 6)}, "novel")
+    show({n: measure(split(0.5, n), seeds) for n in (1, 2, 3, 4, 5, 6)}, "novel types")
     show({share: measure(split(share, 3), seeds) for share in (0.1, 0.3, 0.5, 0.7, 0.9)}, "labelled share")
 
 
@@ -139,9 +135,15 @@ def paper(seeds: range) -> None:
 
 
 def timing(names: list[str]) -> None:
+    """Of cases, or of folders that enlarge.py wrote."""
+
     def seconds(name: str, method: str) -> float:
-        case, start = load(name), time.perf_counter()
-        annotate(case, method=method)
+        if name in cases.specs():
+            sides = load(name).query, load(name).reference
+        else:
+            sides = Path(name, "query.h5ad"), Path(name, "reference.h5ad")
+        start = time.perf_counter()
+        stamapper.annotate(*sides, method=method, **OPTIONS)
         return time.perf_counter() - start
 
     rows = {name: pd.Series({method: seconds(name, method) for method in ("scbol", "stamapper")}) for name in names}

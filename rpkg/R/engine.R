@@ -29,7 +29,12 @@ suggest_python <- function() {
 bridge <- function() {
   if (is.null(state$bridge)) {
     suggest_python()
-    reticulate::py_config()
+    # reticulate takes a requirement with a URL for missing, even when it has just installed it.
+    withCallingHandlers(reticulate::py_config(), warning = function(found) {
+      if (identical(trimws(sub("^.*\n", "", conditionMessage(found))), engine_requirement())) {
+        invokeRestart("muffleWarning")
+      }
+    })
     if (!reticulate::py_module_available("stamapper")) fail_setup("The engine is not installed in")
     check_version(state$engine$`__version__`)
     state$bridge <- explaining(reticulate::import("stamapper.bridge"))

@@ -57,6 +57,8 @@ convert <- function(x, path, section_key, layer, assay, metadata = TRUE, block_v
   columns$section <- where$sections
   size <- max(block_values %/% max(length(values$genes), 1), 1)
   block <- function(number) {
+    # Beside a large object, R would let hundreds of MB of spent blocks pile up.
+    if (number %% 4 == 3) gc(full = FALSE)
     matrix <- cell_block(values, seq(number * size + 1, min((number + 1) * size, length(cells))))
     lapply(list(matrix@x, matrix@i, matrix@p), as.array)
   }

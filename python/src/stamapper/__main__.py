@@ -1,3 +1,3 @@
-from stamapper.cli import main
+from stamapper.cli import run
 
-main(prog_name="stamapper")
+run()

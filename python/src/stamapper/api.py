@@ -1,5 +1,6 @@
 """The functions that users call."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +66,10 @@ class Inputs:
         runtime.say(f"{genes.query.width:,} of the query's {len(self.query.var):,} genes matched.{lacking}")
         with torch.no_grad():
             fitted, columns = fit_pipeline(self.query, self.references, genes, self.labels, config, runtime)
-        runtime.say(fitted.info["verdict"])
+        if fitted.info["fits"]:
+            runtime.say(fitted.info["verdict"])
+        else:
+            warnings.warn(fitted.info["verdict"], stacklevel=3)
         return fitted, columns
 
 

@@ -1,7 +1,11 @@
 """The command line. Everything heavy is imported when a command runs."""
 
+import gc
 import json
+import sys
+import warnings
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +21,9 @@ Command = Callable[..., None]
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
+                return super().invoke(ctx)
         except StamapperError as error:
             raise click.ClickException(str(error)) from None
 
@@ -56,6 +62,7 @@ querying = options(
 fitting = options(
     click.argument("reference", type=Path),
     file_option("--add-reference", "A further reference; repeat it for more.", multiple=True),
+    file_option("--reference-metadata", "A table of cell metadata, for a REFERENCE that has no labels of its own."),
     click.option(
         "--label-key", multiple=True, help="The column of cell types; repeat it for a hierarchy, coarse first."
     ),
@@ -83,7 +90,7 @@ def query_of(given: dict[str, Any]) -> tuple[Any, list[Path]]:
     return (stamapper.read(query, genome=genome, metadata=metadata) if metadata or genome else query), files
 
 
-def references_of(given: dict[str, Any]) -> tuple[list[Path], list[Path]]:
+def references_of(given: dict[str, Any]) -> tuple[list[Any], list[Path]]:
     """Take the references out of `given`, and leave the fit's arguments as `fit` takes them."""
     given["config"] = {"preset": given["config"]}
     for setting in given.pop("settings"):
@@ -95,13 +102,15 @@ def references_of(given: dict[str, Any]) -> tuple[list[Path], list[Path]]:
         except ValueError:
             given["config"][name] = value
     given["label_key"] = list(given["label_key"]) or None
-    references = [given.pop("reference"), *given.pop("add_reference")]
-    return references, [path for path in (*references, given["label_map"]) if path]
+    paths, metadata = [given.pop("reference"), *given.pop("add_reference")], given.pop("reference_metadata")
+    first = stamapper.read(paths[0], metadata=metadata) if metadata else paths[0]
+    return [first, *paths[1:]], [path for path in (*paths, metadata, given["label_map"]) if path]
 
 
 def label(run: Callable[..., Any], query: Any, inputs: list[Path], given: dict[str, Any]) -> None:
     """Call `run` and write what was asked for. Only a report or cell groups need the whole result in memory."""
-    from stamapper.inputs.cells import open_cells
+    from stamapper.inputs.cells import Cells
+    from stamapper.inputs.formats import open_sources
     from stamapper.outputs.atomic import check_place
     from stamapper.outputs.write import check_output, write
 
@@ -119,7 +128,7 @@ def label(run: Callable[..., Any], query: Any, inputs: list[Path], given: dict[s
         if groups.suffix.lower() != ".csv" or groups.resolve() == out.resolve():
             raise InputError(f"--cell-groups {groups} must end in .csv, and differ from --out.")
     result = run(query, inplace=False, **given)
-    write([result], out, open_cells(query, role="query", layer=given["layer"], section_key=given["section_key"]))
+    write([result], out, Cells(open_sources(query, "query"), given["layer"], given["section_key"]))
     if groups:
         stamapper.write_cell_groups(result, groups)
     if report:
@@ -179,6 +188,20 @@ def demo(report: Path) -> None:
 @main.command()
 def doctor() -> None:
     """Check the installation."""
-    from stamapper.doctor import doctor
+    from stamapper.doctor import READY, doctor
 
-    click.echo(doctor())
+    click.echo(report := doctor())
+    sys.exit(not report.endswith(READY))
+
+
+def run() -> None:
+    """The `stamapper` program. Having the process to itself, it can trim a second of start-up and exit."""
+    if {"annotate", "fit"} & set(sys.argv[1:2]):
+        sys.modules["matplotlib"] = None  # type: ignore[assignment]
+        import_module("igraph")  # which would load pyplot, to draw graphs
+        del sys.modules["matplotlib"]
+    gc.set_threshold(200_000)  # imports make a great many objects, and no garbage
+    try:
+        main(prog_name="stamapper")
+    finally:
+        gc.freeze()

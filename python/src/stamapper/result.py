@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stamapper.errors import InputError
+from stamapper.inputs.annotated import COORDINATES
 
 FORMAT = 1
 
@@ -124,6 +125,6 @@ class Result:
             attention=attention.set_axis(types[: attention.shape[1]], axis=1),
             info=info,
             sections=pd.Categorical(data.obs[section_key]) if section_key in data.obs else None,
-            coordinates=np.asarray(data.obsm["spatial"]) if "spatial" in data.obsm else None,
+            coordinates=next((np.asarray(data.obsm[name]) for name in COORDINATES if name in data.obsm), None),
             key=key,
         )

@@ -46,7 +46,6 @@ def fit_unknown(
     rule: str,
     threshold: float,
     types: list[str],
-    seed: int = 0,
     low_confidence: Sequence[str] = (),
 ) -> tuple[UnknownRule, dict[str, pd.DataFrame]]:
     """The rule "auto" or "paper", and the table behind it. `threshold` and `low_confidence` are the paper's."""

@@ -2,7 +2,6 @@
 
 import random
 
-import igraph
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -39,6 +38,8 @@ def neighbours(points: Tensor, k: int) -> Tensor:
 
 def leiden(index: Tensor, resolution: float, seed: int, weights: Tensor | None = None) -> Tensor:
     """Communities 0, 1, ... of the graph that joins row i to each of `index[i]`."""
+    import igraph  # it loads matplotlib, which prediction has no use for
+
     rows = torch.arange(len(index)).repeat_interleave(index.shape[1])
     graph = igraph.Graph(len(index), list(zip(rows.tolist(), index.flatten().tolist(), strict=True)))
     strength = None if weights is None else weights.flatten().tolist()

@@ -46,6 +46,13 @@ def in_chunks(step: Any, counts: Tensor, context: Tensor | None) -> list[Any]:
     return [step(counts[rows], None if context is None else context[rows]) for rows in chunks(*counts.shape)]
 
 
+def fewest_counts(problem: Problem) -> float | None:
+    counts = problem.query.counts
+    if problem.counted:
+        return min(FEWEST_COUNTS, FEWEST_SHARE * median_total(counts))
+    return None if torch.equal(counts, counts.sign()) else 0.0
+
+
 def freeze(
     problem: Problem, trained: Trained, scores: Scores, method: str, parts: dict[str, Frozen], fits: bool
 ) -> Scorer:
@@ -53,15 +60,13 @@ def freeze(
     scorer = Scorer(
         method,
         {name: part.blueprint for name, part in parts.items()},
-        [problem.n_types, counts.shape[1], scores.embedding.shape[1]],
-        min(FEWEST_COUNTS, FEWEST_SHARE * median_total(counts)) if problem.counted else 0.0,
+        [problem.n_types, scores.embedding.shape[1]],
+        fewest_counts(problem),
         fits,
     ).to(counts.device)
     for name, part in parts.items():
         scorer.get_submodule(name).load_state_dict(part.state_dict())
     scorer.composition = weights @ scores.probabilities / weights.sum()
-    sums = scores.probabilities.T @ counts + counts.mean(dim=0) + 1e-3 * counts.mean()
-    scorer.profiles = sums / sums.sum(dim=1, keepdim=True)
     both = torch.cat([scores.embedding, trained.reference.embedding])
     axes = principal_axes(both, EMBEDDING)
     scorer.axes = pad(axes, (0, EMBEDDING - axes.shape[1]))
@@ -105,20 +110,14 @@ def fit_pipeline(
     modules = fit_modules(problem, trained, scores, runtime.seed)
     parts: dict[str, Frozen] = {"classifier": classifier, "mixed": fit_mixed(problem, scores), "gene_modules": modules}
     tables = dict(trained.tables)
-    if getattr(config, "unknown", "none") != "none":
+    rule = getattr(config, "unknown", None)  # scBOL finds its own groups
+    if rule in ("auto", "paper"):
         parts["unknown"], found = fit_unknown(
-            problem,
-            trained,
-            scores,
-            config.unknown,
-            config.unknown_threshold,
-            types,
-            runtime.seed,
-            config.low_confidence_types,
+            problem, trained, scores, rule, config.unknown_threshold, types, config.low_confidence_types
         )
         tables |= found
     fit = judge_fit(problem)
-    scorer = freeze(problem, trained, scores, config.method, parts, bool(fit.fits))
+    scorer = freeze(problem, trained, scores, config.method, parts, bool(fit.fits) or rule == "none")
 
     numbers = Numbers(*(part.cpu().numpy() for part in scorer.derive(counts, scores)))
     tables |= summarise(problem, modules, scores, np.asarray(vocabulary.name(numbers)["label"]), types, names)

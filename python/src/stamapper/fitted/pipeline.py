@@ -1,7 +1,6 @@
 """A fitted pipeline, applied to a query block by block."""
 
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -47,10 +46,8 @@ class Fitted:
                 "Fit a model on this query, or pass gene_map= if the genes have other names in it."
             )
         genes[columns.target[columns.sources[::-1]]] = query.var.index[columns.sources[::-1]]
-        scorer = copy(self.scorer)
-        scorer._buffers = {**scorer._buffers, "absent": torch.from_numpy(absent)}
         info = self.info | {"genes": genes, "absent": names, "matrix": query.matrix}
-        return replace(self, scorer=scorer, info=info), columns
+        return replace(self, scorer=self.scorer.lacking(absent), info=info), columns
 
     def sweep(
         self, verb: str, query: Cells, columns: Columns, runtime: Runtime, client: Any = None

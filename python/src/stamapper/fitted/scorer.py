@@ -1,6 +1,7 @@
 """Everything that turns a block of counts into numbers about its cells."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -42,26 +43,33 @@ def chunks(n_cells: int, n_genes: int) -> Iterator[slice]:
 
 
 class Scorer(Frozen):
-    """The frozen state of a fit. `parts` holds the blueprints of the classifier and of the analyses."""
+    """The frozen state of a fit. `parts` holds the blueprints of the classifier and of the analyses.
+
+    A cell with fewer than `fewest` counts gets no label. It is None for 0/1 markers, where all zeros is a phenotype.
+    """
 
     composition: Tensor  # (types,) of the query
-    profiles: Tensor  # (types, genes) each type's share of counts in the query
     centre: Tensor
     axes: Tensor
     absent: Tensor  # genes that the present query lacks; never stored
 
-    def __init__(self, method: str, parts: dict[str, Any], shape: list[int], fewest: float, fits: bool) -> None:
+    def __init__(self, method: str, parts: dict[str, Any], shape: list[int], fewest: float | None, fits: bool) -> None:
         super().__init__(method=method, parts=parts, shape=shape, fewest=fewest, fits=fits)
         self.fewest, self.fits = fewest, fits
         self.classifier: Classifier = method_named(method).restore(parts["classifier"])
         self.unknown = UnknownRule(**parts["unknown"]) if "unknown" in parts else None
         self.mixed, self.gene_modules = Mixed(**parts["mixed"]), Modules(**parts["gene_modules"])
-        n_types, n_genes, width = shape
+        n_types, width = shape
         self.register_buffer("composition", torch.zeros(n_types))
-        self.register_buffer("profiles", torch.zeros(n_types, n_genes))
         self.register_buffer("centre", torch.zeros(EMBEDDING))
         self.register_buffer("axes", torch.zeros(width, EMBEDDING))
         self.register_buffer("absent", torch.zeros(0, dtype=torch.long), persistent=False)
+
+    def lacking(self, absent: np.ndarray) -> "Scorer":
+        """A copy for a query without these genes."""
+        scorer = deepcopy(self)
+        scorer.absent = torch.from_numpy(absent).to(self.absent.device)
+        return scorer
 
     def reduce(self, embedding: Tensor) -> Tensor:
         return embedding @ self.axes - self.centre
@@ -70,8 +78,7 @@ class Scorer(Frozen):
         """Counts with each absent gene at its expected value in the type that fits the other genes best."""
         if not len(self.absent):
             return counts
-        present = 1 - self.profiles[:, self.absent].sum(dim=1, keepdim=True)
-        profiles = self.profiles / present
+        profiles = self.mixed.profiles / (1 - self.mixed.profiles[:, self.absent].sum(dim=1, keepdim=True))
         best = (counts @ profiles.log().T).argmax(dim=1)
         expected = counts.sum(dim=1, keepdim=True) * profiles[:, self.absent][best]
         return counts.index_copy(1, self.absent, expected)
@@ -87,9 +94,10 @@ class Scorer(Frozen):
             outcome[self.unknown(counts, scores)] = UNKNOWN
         if not self.fits:
             outcome[:] = UNKNOWN
-        outcome[totals < self.fewest] = LOW_COUNTS
-        outcome[totals == 0] = NO_COUNTS
-        probabilities = torch.where(totals[:, None] > 0, scores.probabilities, self.composition)
+        if self.fewest is not None:
+            outcome[totals < self.fewest] = LOW_COUNTS
+            outcome[totals == 0] = NO_COUNTS
+        probabilities = torch.where(outcome[:, None] == NO_COUNTS, self.composition, scores.probabilities)
         mixed, partner = self.mixed(counts, scores)
         return (
             probabilities,

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from stamapper.features.normalise import softmax
 
+USUAL = 1.3  # the temperature for a query of ordinary depth
+
 
 def agreement(readings: list[Tensor], weights: Tensor) -> Tensor:
     """How often two different models, each drawing a type from its own probabilities, draw the same one.
@@ -28,3 +30,8 @@ def temperature_for(logits: Tensor, weights: Tensor, accuracy: Tensor) -> Tensor
         else:
             high = middle
     return middle
+
+
+def temperature(logits: Tensor, readings: list[Tensor], weights: Tensor) -> Tensor:
+    """Halfway from the usual one to the one that the agreement implies, since one weak reading can drag that down."""
+    return (USUAL * temperature_for(logits, weights, agreement(readings, weights))).sqrt()

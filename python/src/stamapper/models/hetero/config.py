@@ -45,6 +45,7 @@ class StamapperConfig:
     optimiser: Literal["adamw_one_cycle", "adam"] = "adamw_one_cycle"
     label_smoothing: Dropout = 0.1
     gene_dropout: Dropout = 0.2
+    noise: Weight = 0.6
     checkpoints_from: Count | None = None
     # Adaptation to the query
     count_weight: Share = 0.25
@@ -90,6 +91,7 @@ class StamapperConfig:
             learning_rate=3e-4,
             optimiser="adam",
             gene_dropout=0.0,
+            noise=0.0,
             checkpoints_from=100,
             count_weight=0.0,
             discriminant_weight=0.0,

@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 
 from stamapper.features.normalise import softmax
 from stamapper.features.problem import Problem
-from stamapper.models.hetero.calibration import agreement, temperature_for
+from stamapper.models.hetero.calibration import temperature
 from stamapper.models.hetero.config import StamapperConfig
 from stamapper.models.hetero.discriminant import discriminant, reference_discriminant
 from stamapper.models.hetero.graph import Graph, View
@@ -107,6 +107,5 @@ def fit_ensemble(
         temperature=logits.new_ones(()),
     )
     if config.calibrate:
-        accuracy = agreement(readings, problem.query.weights)
-        ensemble.keep(temperature=temperature_for(ensemble.smoothed(cells, refined), problem.query.weights, accuracy))
+        ensemble.keep(temperature=temperature(ensemble.smoothed(cells, refined), readings, problem.query.weights))
     return ensemble

@@ -17,6 +17,7 @@ LEVELS = (1 / 3, 1.0, 3.0)  # a cell's background, relative to the usual amount
 ROUNDS = 12
 PRIOR_COUNTS = 30.0  # of the average profile, added to each type's
 REFERENCE_PRIOR = 0.3  # the reference's share in the estimated composition
+USUAL_OVERLAP = 0.55  # of the compositions of two samples of one tissue
 
 
 class Mixture(NamedTuple):
@@ -43,6 +44,12 @@ def type_profiles(counts: Tensor, labels: Tensor) -> Tensor:
     return profiles * means.sum(dim=1, keepdim=True) / means.sum(dim=1).mean()
 
 
+def shrunk(found: Tensor, expected: Tensor) -> Tensor:
+    """A composition drawn toward the reference's, unless it is plainly another: a sorted sample, or a small region."""
+    alike = (torch.minimum(found, expected).sum() / USUAL_OVERLAP).clamp_max(1)
+    return found.lerp(expected, REFERENCE_PRIOR * alike**3)
+
+
 def fit_mixture(query: Graph, weights: Tensor, profiles: Tensor, expected: Tensor) -> Mixture:
     """Given the reference's profiles and composition."""
     values, (n_types, n_genes) = damped(query.cells.counts), profiles.shape
@@ -61,7 +68,7 @@ def fit_mixture(query: Graph, weights: Tensor, profiles: Tensor, expected: Tenso
         fits = log_likelihoods(values, log_rates())
         fits = (fits + query.cells.nodes.gather(query.by_landmark(fits))) / 2
         posterior = softmax(fits + composition.log()) * weights[:, None]
-        composition = shares(posterior.sum(dim=0) + 1).lerp(expected, REFERENCE_PRIOR)
+        composition = shrunk(shares(posterior.sum(dim=0) + 1), expected)
         seen = posterior.T @ values + 0.01
         totals = seen.sum(dim=1, keepdim=True)
         trust = totals.rsqrt() / totals.sqrt().sum()  # so that the commonest type does not set every factor

@@ -33,7 +33,9 @@ class Objective:
         return torch.multinomial(self.type_weights[self.labels], steps * batch, replacement=True).view(steps, batch)
 
     def disturbed(self, nodes: Nodes) -> Nodes:
-        """With genes dropped at random, so that no call rests on one that the other platform may miss."""
+        """With noise, and genes dropped at random, so that no call rests on one that the other platform may miss."""
+        if self.config.noise:
+            nodes = nodes._replace(features=torch.normal(nodes.features, self.config.noise))
         if not self.config.gene_dropout:
             return nodes
 

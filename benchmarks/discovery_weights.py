@@ -61,9 +61,10 @@ def trials(name: str) -> Iterator[dict]:
     if spec["suite"] != "open":
         withheld += [[one] for one in common] + [rng.choice(common, 3, replace=False) for _ in range(2)]
     total = median_total(problem.query.counts) if problem.counted else None
+    same_platform = on_one_platform(problem, total)
     for seed in range(SEEDS):
         torch.manual_seed(seed)
-        clustering, same_platform = fine_clusters(problem, 1, seed), on_one_platform(problem, total)
+        clustering = fine_clusters(problem, 1, seed)
         for gone in withheld:
             kept = ~np.isin(types, gone)
             evidence = weigh(keeping(problem, torch.from_numpy(kept)), total, clustering, same_platform)

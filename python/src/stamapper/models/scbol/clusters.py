@@ -18,12 +18,14 @@ MINGLED = 0.125  # the share of neighbours from the other side that counts as mi
 
 class Clustering(NamedTuple):
     clusters: Tensor  # (cells,) 0, 1, ..., none of them empty
-    index: Tensor  # (cells, neighbours) each cell's nearest cells in expression
+    similar: Tensor  # (cells, neighbours) each cell's nearest cells in expression
 
     def links(self) -> Tensor:
         """(clusters, clusters) shares of each cluster's neighbour links, in either direction, that go to each."""
         n = int(self.clusters.max()) + 1
-        counts = (self.clusters[:, None] * n + self.clusters[self.index]).flatten().bincount(minlength=n * n).view(n, n)
+        counts = (
+            (self.clusters[:, None] * n + self.clusters[self.similar]).flatten().bincount(minlength=n * n).view(n, n)
+        )
         return normalize((counts + counts.T).float(), p=1, dim=1)
 
 

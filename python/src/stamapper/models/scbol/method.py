@@ -78,7 +78,7 @@ def novel_table(evidence: Evidence, clusters: Tensor, groups: Tensor, weights: T
 def smoothed(votes: Tensor, clustering: Clustering, evidence: Evidence) -> Tensor:
     """Across platforms a cell's own vote is noisy, so its neighbours in expression and its cluster get a larger say."""
     of_clusters = softmax(10 * evidence.similarity)[clustering.clusters]
-    return votes + 3 * votes[clustering.index].mean(dim=1) + 2 * of_clusters
+    return votes + 3 * votes[clustering.similar].mean(dim=1) + 2 * of_clusters
 
 
 def calibrate(similarity: Tensor, index: Tensor, weights: Tensor) -> float:
@@ -143,7 +143,7 @@ def train(problem: Problem, config: ScbolConfig, runtime: Runtime) -> Trained:
 
     (of_reference, of_query), weights = learner.embed(), problem.query.weights
     shape = {"n_genes": query.counts.shape[1], "spatial_neighbours": config.neighbours if graph else 0}
-    classifier = freeze(learner, of_query, weights, clustering.index, total=total, **shape)
+    classifier = freeze(learner, of_query, weights, clustering.similar, total=total, **shape)
     classifier.centre, classifier.spread = scalings[1]
     novel = novel_table(evidence, clustering.clusters, classifier.groups[classifier.clusters(of_query)], weights)
     return Trained(

@@ -1,5 +1,7 @@
-# The R side of r_overhead.py: `prepare CASE OBJECTS` saves the query in both classes; `CLASS CASE OBJECTS` measures.
-arguments <- as.list(stats::setNames(commandArgs(trailingOnly = TRUE), c("job", "case", "objects")))
+# The R side of r_overhead.py: `prepare CASE` saves the query in both classes; `CLASS CASE` measures.
+arguments <- as.list(stats::setNames(commandArgs(trailingOnly = TRUE), c("job", "case")))
+
+object_file <- function(class) file.path(arguments$case, paste0(class, ".rds"))
 
 memory <- function(field) {
   as.numeric(gsub("\\D", "", grep(field, readLines("/proc/self/status"), value = TRUE))) / 1024
@@ -17,7 +19,7 @@ prepare <- function() {
   side$cells$section <- factor(paste0("section", side$cells$section))
   side$cells$truth <- NA
   save <- function(x, name) {
-    saveRDS(list(x = x, counts = megabytes(unname(side$counts))), file.path(arguments$objects, name), compress = FALSE)
+    saveRDS(list(x = x, counts = megabytes(unname(side$counts))), object_file(name), compress = FALSE)
   }
   save(STAMapper:::new_seurat(side), "Seurat")
   save(STAMapper:::new_experiment(side), "SpatialExperiment")
@@ -25,11 +27,12 @@ prepare <- function() {
 
 measure <- function() {
   loadNamespace(arguments$job)
-  saved <- readRDS(file.path(arguments$objects, arguments$job))
+  saved <- readRDS(object_file(arguments$job))
   gc()
   cat("5", file = "/proc/self/clear_refs") # resets the peak
   held <- memory("VmRSS")
   times <- system.time(gcFirst = FALSE, {
+    starting <- system.time(STAMapper:::bridge(), gcFirst = FALSE)
     x <- STAMapper::annotate(
       saved$x, file.path(arguments$case, "reference.h5ad"),
       label_key = "cell_type", progress = FALSE
@@ -38,8 +41,11 @@ measure <- function() {
   added <- memory("VmHWM") - held
   # The cell names on the embedding are the object's own strings, which object.size counts again.
   returned <- megabytes(x) - megabytes(saved$x) - if (arguments$job == "Seurat") megabytes(colnames(x)) else 0
-  cpu <- sum(times[names(times) != "elapsed"])
-  figures <- list(seconds = times[["elapsed"]], cpu = cpu, added = added, returned = returned, counts = saved$counts)
+  cpu <- function(times) sum(times[names(times) != "elapsed"])
+  figures <- list(
+    seconds = times[["elapsed"]], cpu = cpu(times), starting = cpu(starting),
+    added = added, returned = returned, counts = saved$counts
+  )
   cat(jsonlite::toJSON(figures, auto_unbox = TRUE))
 }
 

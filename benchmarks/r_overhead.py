@@ -3,7 +3,11 @@
 
 Each call runs in a new process that already holds the query (an AnnData, a Seurat object with an image for each
 section, a SpatialExperiment), and gets the reference as a path. The time includes loading the engine, and for R
-starting Python. Memory is the peak beyond what the process held before the call. Linux only.
+starting Python and importing anndata, which happen once in a session and are also shown apart. Memory is the peak
+beyond what the process held before the call. Linux only.
+
+Both languages use the Python that runs this script. A virtual environment is like the one that R users get by default;
+reticulate takes longer to start a conda one. The R objects are kept in DIR for the next run.
 """
 
 import json
@@ -14,7 +18,6 @@ import sys
 import time
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
 
 R_SIDE = Path(__file__).with_suffix(".R")
 CLASSES = ["Seurat", "SpatialExperiment"]
@@ -43,20 +46,22 @@ def run(*command: str | Path) -> str:
 
 
 def main(folder: Path, runs: int) -> None:
-    with TemporaryDirectory() as objects:
-        run("Rscript", R_SIDE, "prepare", folder, objects)
-        commands: dict[str, list[str | Path]] = {"Python": [sys.executable, __file__, folder, "0"]}
-        commands |= {name: ["Rscript", R_SIDE, name, folder, objects] for name in CLASSES}
-        rounds = [{name: json.loads(run(*command)) for name, command in commands.items()} for _ in range(runs)]
+    written = (folder / "query.h5ad").stat().st_mtime
+    if not all(path.exists() and path.stat().st_mtime > written for path in (folder / f"{c}.rds" for c in CLASSES)):
+        run("Rscript", R_SIDE, "prepare", folder)
+    commands: dict[str, list[str | Path]] = {"Python": [sys.executable, __file__, folder, "0"]}
+    commands |= {name: ["Rscript", R_SIDE, name, folder] for name in CLASSES}
+    rounds = [{name: json.loads(run(*command)) for name, command in commands.items()} for _ in range(runs)]
     found = {name: {key: median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in commands}
     python = found["Python"]
     print(f"Medians of {runs}. A sparse copy of the counts takes {found['Seurat']['counts']:.0f} MB in R.\n")
-    print("| call | s | ratio | CPU s | ratio | MB added | MB beyond Python's and the returned values |")
-    print("| --- |" + " ---: |" * 6)
+    print("| call | s | ratio | CPU s | ratio | ratio once Python runs | MB added | MB beyond Python and result |")
+    print("| --- |" + " ---: |" * 7)
     for name, one in found.items():
         times = " | ".join(f"{one[key]:.1f} | {one[key] / python[key]:.2f}" for key in ("seconds", "cpu"))
         beyond = one["added"] - python["added"] - one.get("returned", 0)
-        print(f"| {name} | {times} | {one['added']:.0f} | {beyond:.0f} |")
+        started = (one["cpu"] - one.get("starting", 0)) / python["cpu"]
+        print(f"| {name} | {times} | {started:.2f} | {one['added']:.0f} | {beyond:.0f} |")
 
 
 if __name__ == "__main__":

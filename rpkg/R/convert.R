@@ -49,7 +49,7 @@ write_h5ad <- function(x, path, section_key = NULL, layer = NULL, assay = NULL) 
 }
 
 # Writes the file, and returns which matrix it took.
-convert <- function(x, path, section_key, layer, assay, metadata = TRUE, block_values = 4e6) {
+convert <- function(x, path, section_key, layer, assay, metadata = TRUE, block_values = 2e6) {
   values <- expression_of(x, layer, assay)
   cells <- cell_names(x)
   where <- places(x, section_key)
@@ -59,8 +59,7 @@ convert <- function(x, path, section_key, layer, assay, metadata = TRUE, block_v
   block <- function(number) {
     # Beside a large object, R would let hundreds of MB of spent blocks pile up.
     if (number %% 4 == 3) gc(full = FALSE)
-    matrix <- cell_block(values, seq(number * size + 1, min((number + 1) * size, length(cells))))
-    lapply(list(matrix@x, matrix@i, matrix@p), as.array)
+    block_slots(values, seq(number * size + 1, min((number + 1) * size, length(cells))))
   }
   if (!dir.exists(dirname(path))) fail("There is no folder ", dirname(path), " to write into.")
   bridge()$write_h5ad(
@@ -112,6 +111,26 @@ as_sparse <- function(x) {
 by_column <- function(x) {
   need_class(x)
   if (inherits(x, "sparseMatrix")) as_sparse(x) else x
+}
+
+# The values, indices and pointers of these cells. Where they lie side by side in one sparse matrix, its slots are cut
+# directly, which is faster than subsetting it.
+block_slots <- function(values, cells) {
+  piece <- values$pieces[[1]]
+  matrix <- piece$matrix
+  columns <- piece$columns[cells]
+  in_order <- isTRUE(all(diff(columns) == 1L)) && !anyNA(columns) && identical(piece$genes, seq_along(values$genes))
+  if (length(values$pieces) > 1 || !inherits(matrix, "dgCMatrix") || !in_order) {
+    matrix <- cell_block(values, cells)
+    columns <- seq_along(cells)
+  }
+  pointers <- matrix@p[c(columns[[1]], columns + 1L)]
+  entries <- if (max(pointers) > min(pointers)) (min(pointers) + 1L):max(pointers) else integer()
+  # Unlike as.array(), this does not copy a new vector.
+  list(
+    `dim<-`(matrix@x[entries], length(entries)), `dim<-`(matrix@i[entries], length(entries)),
+    as.array(pointers - pointers[[1]])
+  )
 }
 
 # A genes-by-cells dgCMatrix of these cells, gathered from the pieces. What no piece holds is zero.

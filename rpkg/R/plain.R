@@ -36,7 +36,8 @@ plain_column <- function(x) {
 
 # Bytes that are not valid text, as from a file read in the wrong encoding, are spelled out as R prints them: <e9>.
 as_text <- function(x) {
-  as.list(iconv(enc2utf8(as.character(x)), "UTF-8", "UTF-8", sub = "byte"))
+  text <- iconv(enc2utf8(as.character(x)), "UTF-8", "UTF-8", sub = "byte")
+  if (length(text) > 1) text else as.list(text)
 }
 
 # Levels in order of appearance, which needs no locale and no sort. NA is never a level.
@@ -60,7 +61,7 @@ from_plain <- function(x) {
       structure(replace(codes, codes == 0L, NA), levels = as.character(x$levels), class = "factor")
     },
     frame = {
-      columns <- lapply(x$columns, function(column) c(from_plain(column)))
+      columns <- lapply(lapply(x$columns, from_plain), function(column) if (is.array(column)) c(column) else column)
       frame <- list2DF(stats::setNames(columns, as.character(x$names)), x$rows)
       if (!is.null(x$index)) rownames(frame) <- make.unique(as.character(x$index))
       frame
@@ -74,7 +75,7 @@ from_plain <- function(x) {
 
 # A column of one value keeps its dimension, so that it goes back to Python as a column.
 as_column <- function(x) {
-  if (length(x) == 1) as.array(x) else as.vector(x)
+  if (length(x) == 1) as.array(x) else `attributes<-`(x, NULL) # as.vector() would copy it
 }
 
 # Arguments as Python takes them: whole numbers as integers, vectors as lists, named ones as dictionaries, NA as None.

@@ -9,7 +9,7 @@ cell_names.Seurat <- function(x) {
 #' @export
 cell_table.Seurat <- function(x) {
   table <- x@meta.data
-  table$active.ident <- unname(x@active.ident[match(rownames(table), names(x@active.ident))])
+  table$active.ident <- unname(x@active.ident)[positions(rownames(table), names(x@active.ident))]
   table
 }
 
@@ -24,7 +24,7 @@ expression_of.Seurat <- function(x, layer, assay) {
     matrix <- if (split) values@layers[[name]] else methods::slot(values, name)
     list(
       matrix = by_column(if (inherits(values, "Assay5T")) Matrix::t(matrix) else matrix),
-      columns = match(cell_names(x), if (split) SeuratObject::Cells(values, layer = name) else colnames(matrix)),
+      columns = positions(cell_names(x), if (split) SeuratObject::Cells(values, layer = name) else colnames(matrix)),
       genes = match(if (split) SeuratObject::Features(values, layer = name) else rownames(matrix), genes)
     )
   })
@@ -33,6 +33,11 @@ expression_of.Seurat <- function(x, layer, assay) {
     pieces = pieces, genes = genes, gene_table = values[[]],
     source = paste0("assay ", assay, ", layer ", toString(layers))
   )
+}
+
+# match(), without its hash table in the usual case.
+positions <- function(cells, among) {
+  if (identical(cells, among)) seq_along(cells) else match(cells, among)
 }
 
 layers_named <- function(assay, name) {
@@ -116,6 +121,9 @@ image_centres <- function(image) {
 
 # Even with full = FALSE, a compact segmentation gives a row a vertex.
 boundary_centres <- function(boundary) {
+  if (inherits(boundary, "Centroids")) {
+    return(`rownames<-`(boundary@coords[, 1:2, drop = FALSE], boundary@cells))
+  }
   points <- suppressMessages(SeuratObject::GetTissueCoordinates(boundary, full = FALSE))
   sums <- rowsum(cbind(points$x, points$y, rep(1, nrow(points))), as.character(points$cell), reorder = FALSE)
   sums[, 1:2, drop = FALSE] / sums[, 3]
@@ -135,9 +143,9 @@ store.Seurat <- function(x, result) {
   taken <- vapply(c(x@assays, x@reductions), function(part) sub("_$", "", c(part@key, "")[[1]]), "")
   wanted <- sub("^(?![A-Z])", "X", gsub("[^A-Z0-9]", "", toupper(key), perl = TRUE), perl = TRUE)
   prefix <- paste0(utils::tail(make.unique(c(taken, wanted), sep = "X"), 1), "_")
-  dimnames(result$embedding) <- list(cell_names(x), paste0(prefix, seq_len(ncol(result$embedding))))
+  names <- list(cell_names(x), paste0(prefix, seq_len(ncol(result$embedding))))
   x@reductions[[key]] <- SeuratObject::CreateDimReducObject(
-    result$embedding,
+    structure(result$embedding, dimnames = names), # `dimnames<-` would copy it
     key = prefix, assay = x@active.assay, global = TRUE
   )
   x@misc <- with_notes(x@misc, result)

@@ -61,3 +61,24 @@ test_that("cells with missing or repeated names get the labels that they get in 
   expect_identical(S4Vectors::metadata(labelled)$stamapper_attention, annotated()@misc$stamapper_attention)
   expect_identical(results(labelled[, 9:5])$cells$stamapper_best, labelled$stamapper_best[9:5])
 })
+
+test_that("a sparse matrix is cut into blocks of any size, empty ones too", {
+  counts <- random_counts(cells = 13)
+  counts[, c(1:4, 8, 13)] <- 0
+  path <- withr::local_tempfile(fileext = ".h5ad")
+  for (cells in c(1, 2, 5, 20)) {
+    convert(experiment(list(counts = sparse(counts))), path, NULL, NULL, NULL, block_values = cells * nrow(counts))
+    expect_identical(as.matrix(read_back(path)$counts), counts)
+  }
+})
+
+test_that("cutting a matrix's slots gives what subsetting it gives, wherever the cells lie in it", {
+  counts <- sparse(random_counts())
+  for (columns in list(1:11, 4:9, 11:1, c(1:3, NA, 4:5), c(NA, 2L), c(1L, 3L, 2L, 4L))) {
+    values <- list(pieces = list(list(matrix = counts, columns = columns, genes = 1:7)), genes = rownames(counts))
+    for (cells in list(1L, 2L, seq_along(columns))) {
+      block <- cell_block(values, cells)
+      expect_identical(lapply(block_slots(values, cells), as.vector), list(block@x, block@i, block@p))
+    }
+  }
+})

@@ -85,3 +85,27 @@ for (isolate in c(FALSE, TRUE)) {
     expect_match(paste0(output, process$read_output()), "Outcome: interrupted 0 0")
   })
 }
+
+test_that("a reference that does not fit gives one R warning at each call, even when quiet", {
+  needs("SpatialExperiment")
+  sides <- simulate_tissue(n_cells = 1000, n_reference = 500, as = "SpatialExperiment")
+  rownames(sides$query) <- withr::with_seed(1, sample(rownames(sides$query)))
+  for (isolate in c(FALSE, FALSE, TRUE)) {
+    found <- list()
+    printed <- reticulate::py_capture_output(withCallingHandlers(
+      x <- annotate(
+        sides$query, sides$reference,
+        label_key = "cell_type", config = list(steps = 5), progress = FALSE, isolate = isolate
+      ),
+      warning = function(condition) {
+        found <<- c(found, list(condition))
+        invokeRestart("muffleWarning")
+      }
+    ))
+    expect_length(found, 1)
+    expect_s3_class(found[[1]], "stamapper_warning")
+    expect_match(conditionMessage(found[[1]]), "^The reference does not fit")
+    expect_no_match(printed, "does not fit")
+    expect_false(results(x)$info$fits)
+  }
+})

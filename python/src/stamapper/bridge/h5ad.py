@@ -41,13 +41,15 @@ def write_h5ad(
             matrix.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(CHUNK,))
             for name, dtype in (("data", np.float32), ("indices", np.int32))
         ]
-        pointers = [np.zeros(1, np.int64)]
-        for number in range(n_blocks):
-            *arrays, ends = block(number)
-            start = len(stored[0])
-            for dataset, array in zip(stored, arrays, strict=True):
-                dataset.resize((start + len(array),))
-                with np.errstate(invalid="ignore"):  # R's NA is a signalling NaN
-                    dataset[start:] = array.astype(dataset.dtype, copy=False)
-            pointers.append(start + ends[1:].astype(np.int64))
-        matrix["indptr"] = np.concatenate(pointers)
+        pointers = [_append(stored, *block(number)) for number in range(n_blocks)]
+        matrix["indptr"] = np.concatenate([np.zeros(1, np.int64), *pointers])
+
+
+def _append(stored: list[h5py.Dataset], values: np.ndarray, indices: np.ndarray, pointers: np.ndarray) -> np.ndarray:
+    """Add a block, and give where its cells end. Nothing of it is kept, so R can free it while it makes the next."""
+    start = len(stored[0])
+    for dataset, array in zip(stored, (values, indices), strict=True):
+        dataset.resize((start + len(array),))
+        with np.errstate(invalid="ignore"):  # R's NA is a signalling NaN
+            dataset[start:] = array.astype(dataset.dtype, copy=False)
+    return start + pointers[1:].astype(np.int64)

@@ -17,7 +17,8 @@ KIND = ".kind"
 
 def to_plain(value: Any) -> Any:
     if isinstance(value, Result):
-        return to_plain(vars(value))
+        # reticulate holds an array twice while it converts it, so the largest goes before R has any of the others.
+        return to_plain({"embedding": value.embedding} | vars(value))
     if isinstance(value, pd.DataFrame):
         return {
             KIND: "frame",

@@ -64,14 +64,14 @@ def test_one_fitting_reference_among_several_is_enough(pose, simulated):
     assert judge_fit(pose(query, torch.cat([other, reference]), [*labels, *labels], origin)).fits
 
 
-def test_shuffled_gene_names_give_unknown_cells_and_a_message(load_case, capsys):
+def test_shuffled_gene_names_give_unknown_cells_and_a_message(load_case):
     case = load_case("merfish_ileum")
     case.query.var_names = np.random.default_rng(0).permutation(case.query.var_names)
-    result = stamapper.annotate(case.query, case.reference, config={"steps": 1})
+    with pytest.warns(UserWarning, match="The reference does not fit the query"):
+        result = stamapper.annotate(case.query, case.reference, config={"steps": 1})
     assert (result.column("label") == "unknown").all()
     assert result.column("best").notna().mean() > 0.9
     assert not result.info["fits"]
-    assert "The reference does not fit the query" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

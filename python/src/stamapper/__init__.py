@@ -13,6 +13,7 @@ _HOMES = {
     "annotate": "api",
     "fit": "api",
     "load": "api",
+    "to_dgl": "graph",
     "Model": "model",
     "Result": "result",
     "StamapperConfig": "models.hetero.config",

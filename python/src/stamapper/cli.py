@@ -1,6 +1,7 @@
 """The command line. Everything heavy is imported when a command runs."""
 
 import gc
+import glob
 import json
 import sys
 import warnings
@@ -124,7 +125,8 @@ def label(run: Callable[..., Any], query: Any, inputs: list[Path], given: dict[s
 
         check_report(report, inputs)
     if groups:
-        check_place(groups, inputs)
+        for target in (groups, *groups.parent.glob(f"{glob.escape(groups.stem)}_*.csv")):  # one for each section
+            check_place(target, inputs)
         if groups.suffix.lower() != ".csv" or groups.resolve() == out.resolve():
             raise InputError(f"--cell-groups {groups} must end in .csv, and differ from --out.")
     result = run(query, inplace=False, **given)

@@ -140,7 +140,8 @@ def results(
 
 def gather(blocks: Iterator[Result], cells: Cells) -> Result:
     """One result from its blocks. The large arrays are filled in place, so they are held once."""
-    frames, arrays, start = [], [], 0
+    arrays: list[np.ndarray] = []
+    frames, start = [], 0
     for block in blocks:
         parts = block.probabilities.to_numpy(), block.embedding, block.modules.to_numpy()
         arrays = arrays or [np.empty((len(cells), part.shape[1]), np.float32) for part in parts]

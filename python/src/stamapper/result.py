@@ -11,6 +11,7 @@ from stamapper.errors import InputError
 from stamapper.inputs.annotated import COORDINATES
 
 FORMAT = 1
+AnnData = Any  # anndata's own annotations also admit lazy tables, which a result is never stored in
 
 
 def storable(names: list[str]) -> list[str]:
@@ -78,7 +79,7 @@ class Result:
         """A column of ``cells`` by its name without the prefix, such as ``"label"``."""
         return self.cells[f"{self.key}_{name}"]
 
-    def add_to(self, data: ad.AnnData) -> None:
+    def add_to(self, data: AnnData) -> None:
         """Store the result in the AnnData that it came from, in place of an earlier one with this key."""
         key = self.key
         earlier = data.uns[key].get("columns", []) if isinstance(data.uns.get(key), dict) else []
@@ -105,7 +106,7 @@ class Result:
         return data
 
     @classmethod
-    def from_anndata(cls, data: ad.AnnData, key: str = "stamapper") -> "Result":
+    def from_anndata(cls, data: AnnData, key: str = "stamapper") -> "Result":
         """Rebuild the result that `annotate` stored, also after cells were subset or reordered."""
         if key not in data.uns:
             raise InputError(f"There is no result under uns[{key!r}]. Run annotate first, or give its key_added.")

@@ -52,7 +52,7 @@ def running(
         raise InputError(f"threads must be a whole number of at least 1, not {threads!r}.")
     chosen, before = choose_device(device), torch.get_num_threads()
     gpus = [chosen] if chosen.type == "cuda" else []
-    with torch.random.fork_rng(gpus, device_type="cuda"), threadpool_limits(threads):
+    with torch.random.fork_rng(gpus, device_type="cuda"), torch.inference_mode(False), threadpool_limits(threads):
         torch.default_generator.manual_seed(int(seed))
         for gpu in gpus:
             with torch.cuda.device(gpu):

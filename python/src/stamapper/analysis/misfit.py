@@ -15,6 +15,7 @@ CELLS = 3000  # of the query are enough to judge by
 FEWEST_CELLS, FEWEST_GENES = 30, 25  # with fewer, chance can pass for a fit, and a fit for chance
 SHUFFLES = 64
 FITS, FITS_WELL = 0.5, 0.95  # bounds on the score
+MANY_TYPES = 50  # with more, a cluster blends several and resembles none so well, so less is asked of it
 ADVICE = "Check that the reference is of the same tissue, and that the gene names belong to their columns."
 
 
@@ -95,7 +96,7 @@ def judge_fit(problem: Problem) -> Fit:
         return Fit(True, score, f"The fit cannot be judged: there are too few cells or shared genes. {ADVICE}")
     if score >= FITS_WELL:
         return Fit(True, score, "The reference fits the query.")
-    if score >= FITS:
+    if score >= FITS * min(MANY_TYPES / problem.n_types, 1) ** 2:
         return Fit(True, score, f"The reference fits the query only weakly: many labels may be wrong. {ADVICE}")
     return Fit(
         False,

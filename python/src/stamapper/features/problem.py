@@ -1,5 +1,6 @@
 """What a method is trained on: bounded samples of the reference and the query, on the same genes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,7 @@ class Sample:
     counts: Tensor  # (cells, genes) float32, dense, never negative, not logged
     weights: Tensor  # (cells,) with mean 1; below 1 where a kind of cell was drawn more often than its share
     around: Surroundings | None = None  # given when the config asks for it and there are coordinates
+    names: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.counts)

@@ -31,7 +31,7 @@ def balanced(groups: np.ndarray, size: int, rng: np.random.Generator, least: int
     sizes = np.bincount(groups[groups >= 0])
     ordered = np.sort(sizes)
     caps = (size - np.cumsum(ordered) + ordered) // np.arange(len(sizes), 0, -1)
-    quota = np.minimum(sizes, max(caps.max(initial=0), least))
+    quota = np.minimum(sizes, caps.max(initial=least))
     members = np.split(np.argsort(groups, kind="stable")[(groups < 0).sum() :], np.cumsum(sizes)[:-1])
     drawn = [rng.choice(cells, n, replace=False) for cells, n in zip(members, quota, strict=False)]
     rows = np.sort(np.concatenate([np.zeros(0, int), *drawn]))
@@ -112,7 +112,8 @@ def surroundings(draws: list[Draw], k: int) -> Surroundings | None:
 def sample(draws: list[Draw], k: int, device: torch.device) -> Sample:
     weights = np.concatenate([draw.weights for draw in draws])
     counts = dense(vstack([draw.counts for draw in draws], format="csr"), device)
-    return Sample(counts, counts.new_tensor(weights / weights.mean()), surroundings(draws, k))
+    names = [name for draw in draws for name in draw.cells.names[draw.rows].tolist()]
+    return Sample(counts, counts.new_tensor(weights / weights.mean()), surroundings(draws, k), names)
 
 
 def pose_problem(

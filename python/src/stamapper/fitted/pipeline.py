@@ -67,6 +67,6 @@ class Fitted:
             context = None if messages is None or near is None else sum(messages[j] for j in near[rows].T) / k
             return Task(verb, query.part(rows, columns) if client else lambda: query.read(rows, columns), context)
 
-        outputs = run_tasks(self.scorer, map(task, blocks), runtime, client)
+        outputs = run_tasks(self.scorer, map(task, blocks), len(blocks), runtime, client)
         title = "Reading neighbours" if verb == "messages" else "Labelling"
         return zip(blocks, runtime.track(outputs, title, len(blocks)), strict=True)

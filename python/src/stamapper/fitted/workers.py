@@ -1,7 +1,8 @@
-"""Where blocks are scored: in this process, or on a Dask cluster."""
+"""Where blocks are scored: on threads of this process, or on a Dask cluster."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from stamapper.errors import InputError
 from stamapper.fitted.scorer import Scorer
 from stamapper.runtime import Runtime, choose_device
 
+MOST_BLOCKS = 8  # scored at once in one process, which bounds its memory
+
 
 class Task(NamedTuple):
     verb: str  # a method of the scorer
@@ -20,15 +23,37 @@ class Task(NamedTuple):
     context: np.ndarray | None
 
 
-def run_task(scorer: Scorer, task: Task, device: str) -> Any:
-    return getattr(scorer.to(choose_device(device)), task.verb)(task.read(), task.context)
-
-
-def run_tasks(scorer: Scorer, tasks: Iterable[Task], runtime: Runtime, client: Any) -> Iterator[Any]:
+def run_tasks(scorer: Scorer, tasks: Iterable[Task], n_tasks: int, runtime: Runtime, client: Any) -> Iterator[Any]:
     """The tasks' outputs, in order. `client` is None, a Dask client, or a scheduler's address."""
     if client is None:
-        return (run_task(scorer, task, str(runtime.device)) for task in tasks)
-    return on_cluster(scorer, tasks, runtime, client)
+        return on_threads(scorer.to(runtime.device), tasks, n_tasks if runtime.device.type == "cpu" else 1)
+    return on_cluster(scorer.cpu(), tasks, runtime.device.type, client)
+
+
+def in_order(futures: Iterable[Any], ahead: int) -> Iterator[Any]:
+    """The results of lazily submitted futures, with at most `ahead` more of them under way."""
+    waiting: deque[Any] = deque()
+    for future in futures:
+        waiting.append(future)
+        if len(waiting) > ahead:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+
+
+def on_threads(scorer: Scorer, tasks: Iterable[Task], most: int) -> Iterator[Any]:
+    """A thread to a block is faster than all threads on each small product. This one reads and writes meanwhile."""
+    threads = torch.get_num_threads()
+    workers = min(threads, most, MOST_BLOCKS)
+    if workers == 1:
+        yield from (getattr(scorer, task.verb)(task.read(), task.context) for task in tasks)
+        return
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,))
+    try:
+        yield from in_order((pool.submit(getattr(scorer, t.verb), t.read(), t.context) for t in tasks), workers)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
 
 
 def connect(address: str) -> Any:
@@ -56,17 +81,12 @@ class Parcel:
 
         if get_worker().state.nthreads > 1 or get_worker().nanny:
             torch.set_num_threads(1)  # Dask already runs a task on each core
-        return run_task(scorer, self.value, device)
+        task = self.value
+        return getattr(scorer.to(choose_device(device)), task.verb)(task.read(), task.context)
 
 
-def on_cluster(scorer: Scorer, tasks: Iterable[Task], runtime: Runtime, client: Any) -> Iterator[Any]:
+def on_cluster(scorer: Scorer, tasks: Iterable[Task], device: str, client: Any) -> Iterator[Any]:
     with connect(client) if isinstance(client, str) else nullcontext(client) as connected:
-        shared = connected.submit(Parcel.open, Parcel(scorer.cpu()), pure=False)
-        ahead = 2 * max(sum(connected.nthreads().values()), 1)  # bounds the results that wait on the workers
-        running: deque[Any] = deque()
-        for task in tasks:
-            running.append(connected.submit(Parcel.run, Parcel(task), shared, runtime.device.type, pure=False))
-            if len(running) > ahead:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        shared = connected.submit(Parcel.open, Parcel(scorer), pure=False)
+        futures = (connected.submit(Parcel.run, Parcel(task), shared, device, pure=False) for task in tasks)
+        yield from in_order(futures, 2 * max(sum(connected.nthreads().values()), 1))

@@ -18,6 +18,8 @@ def resolve(method: str, config: Settings, n_types: int | None) -> AnyConfig:
     if method not in CONFIGS:
         raise InputError(f"method={method!r} is not one of: {', '.join(CONFIGS)}.")
     kind = CONFIGS[method]
+    changes: dict[str, Any]
+    base: Any
     if isinstance(config, AnyConfig):
         if not isinstance(config, kind):
             raise InputError(f"config is a {type(config).__name__}, which goes with method={config.method!r}.")

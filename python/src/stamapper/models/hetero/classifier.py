@@ -26,7 +26,9 @@ class Stamapper(Classifier):
     def of(cls, space: Space, network: Network, context: Context, ensemble: Ensemble | None) -> "Stamapper":
         kept = Tensors()
         kept.keep(**context._asdict())
-        model = cls(space.blueprint, network.blueprint, kept.blueprint, ensemble and ensemble.blueprint)
+        model = cls(
+            space.blueprint, network.blueprint, kept.blueprint, None if ensemble is None else ensemble.blueprint
+        )
         model.space, model.network, model.context, model.ensemble = space, network, kept, ensemble
         return model.eval()
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from stamapper.features.normalise import softmax
+from stamapper.features.normalise import shares, softmax
 from stamapper.features.problem import Problem
 from stamapper.models.hetero.calibration import temperature
 from stamapper.models.hetero.config import StamapperConfig
@@ -22,6 +22,8 @@ from stamapper.models.protocol import Tensors
 
 SHARPEN = 2.0  # undoes the network's label smoothing and dropout, so that it is as decided as the other readings
 REFINEMENTS = 4
+# A short training, 30 components and 128 landmarks tell about this many types apart. With more, their say shrinks.
+RESOLVED_TYPES = 25
 KERNEL = 10.0  # a landmark's weight is exp(KERNEL * cosine) times its size
 
 
@@ -80,9 +82,11 @@ def fit_ensemble(
     Intensities and 0/1 markers are read by the network and the discriminant alone: they are no draws of molecules,
     and a type there rests on a marker or two rather than on a cluster.
     """
-    votes = [1 - config.discriminant_weight - config.count_weight, config.discriminant_weight, config.count_weight]
+    resolved = min(RESOLVED_TYPES / problem.n_types, 1)
+    network = 1 - config.discriminant_weight - config.count_weight
+    votes = shares(torch.tensor([resolved * network, config.discriminant_weight, config.count_weight])).tolist()
     if problem.counted:
-        ensemble = Ensemble(votes, config.refinement, config.smoothing)
+        ensemble = Ensemble(votes, resolved * config.refinement, resolved * config.smoothing)
     else:
         ensemble = Ensemble([votes[0], votes[1] + votes[2]], 0.0, 0.0)
     cells, log_prior = query.cells, mixture.composition.log()

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple
@@ -80,3 +81,11 @@ def show(table: pd.DataFrame, digits: int = 3) -> None:
     for row in (table.columns, ["---"] * table.shape[1], *rows.to_numpy()):
         print("|", " | ".join(map(str, row)), "|")
     print(flush=True)
+
+
+def dispatch(usage: str, *verbs: Callable[..., None]) -> None:
+    """Call the function that the first argument names, with the others."""
+    named = {verb.__name__: verb for verb in verbs}
+    if len(sys.argv) < 2 or sys.argv[1] not in named:
+        sys.exit(usage)
+    named[sys.argv[1]](*sys.argv[2:])

@@ -7,7 +7,6 @@ robustness.py references            two references that each lack a quarter of t
 robustness.py unseen                a saved model on sections that it has not seen
 """
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -112,7 +111,4 @@ def unseen() -> None:
 
 
 if __name__ == "__main__":
-    verbs = {verb.__name__: verb for verb in (thinned, cut, references, unseen)}
-    if len(sys.argv) < 2 or sys.argv[1] not in verbs:
-        sys.exit(__doc__)
-    verbs[sys.argv[1]](*sys.argv[2:])
+    measure.dispatch(__doc__, thinned, cut, references, unseen)

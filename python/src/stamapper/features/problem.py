@@ -39,3 +39,4 @@ class Problem:
     counted: bool = True  # False for intensities and 0/1 markers, whose total is no library size
     markers: Tensor | None = None  # (genes,) mask, where genes were selected: markers of a type or a query cluster
     common: Tensor | None = None  # (genes,) mask, likewise: variable or a marker on both sides
+    blank: Tensor | None = None  # (types,) how many reference cells have no counts, and so are not in the sample

@@ -148,7 +148,10 @@ def pose_problem(
         used, masks = used[either], [torch.from_numpy(mask[either]).to(runtime.device) for mask in chosen]
     more = many and len(query) > SELECTION_CELLS
     drawn = draw_query(query, genes.query.take(used), CANDIDATES, rng) if more else drawn.genes(used).with_counts()
-    parts = [part.genes(used).with_counts() for part in parts]
+    parts = [part.genes(used) for part in parts]
+    left_out = np.concatenate([part.weights * (np.ravel(part.counts.sum(axis=1)) == 0) for part in parts])
+    blank = np.bincount(codes(), left_out, len(labels.types))
+    parts = [part.with_counts() for part in parts]
     types, numbers = np.unique(codes(), return_inverse=True)
     if not len(types) or not len(drawn.rows):
         side = "query" if len(types) else "labelled reference"
@@ -165,5 +168,6 @@ def pose_problem(
         counted=query.counted and all(cells.counted for cells in references),
         markers=None if masks is None else masks[0],
         common=None if masks is None else masks[1],
+        blank=torch.from_numpy(blank[types]).float().to(runtime.device),
     )
     return problem, used, types

@@ -48,10 +48,10 @@ class StamapperConfig:
     noise: Weight = 0.6
     checkpoints_from: Count | None = None
     # Adaptation to the query
-    count_weight: Share = 0.25
+    count_weight: Share = 0.3
     discriminant_weight: Share = 0.25
     refinement: Share = 0.5
-    smoothing: Share = 0.3
+    smoothing: Share = 0.4
     calibrate: bool = True
     # Unknown cells
     unknown: Literal["auto", "paper", "none"] = "auto"

@@ -43,6 +43,7 @@ class Ensemble(Tensors):
     landmark_log_sizes: Tensor
     landmark_calls: Tensor  # (landmarks, types) mean probabilities
     temperature: Tensor
+    blank: Tensor  # (types,) the logits of a cell that is negative for every marker
 
     def __init__(self, votes: list[float], refinement: float, smoothing: float, **rest: Any) -> None:
         super().__init__(votes=votes, refinement=refinement, smoothing=smoothing, **rest)
@@ -71,7 +72,8 @@ class Ensemble(Tensors):
 
     def forward(self, cells: View, logits: Tensor) -> Tensor:
         """(cells, types) calibrated logits, from the network's."""
-        return self.smoothed(cells, self.refined(cells, self.pooled(self.read(cells, logits)))) / self.temperature
+        logits = self.smoothed(cells, self.refined(cells, self.pooled(self.read(cells, logits)))) / self.temperature
+        return logits.where(cells.counts.sum(dim=1, keepdim=True) > 0, self.blank)
 
 
 def fit_ensemble(
@@ -109,6 +111,7 @@ def fit_ensemble(
         landmark_log_sizes=torch.bincount(query.groups).float().log(),
         landmark_calls=query.by_landmark(softmax(refined)),
         temperature=logits.new_ones(()),
+        blank=log_prior if problem.blank is None else (problem.blank + mixture.composition).log(),
     )
     if config.calibrate:
         ensemble.keep(temperature=temperature(ensemble.smoothed(cells, refined), readings, problem.query.weights))

@@ -8,6 +8,7 @@ scaling.py verbs FOLDER [CELLS ...]    every command and the functions that have
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import anndata as ad
@@ -89,7 +90,6 @@ predict {0}/query.h5ad {0}/model -q --out {0}/out.parquet
 predict {0}/query.h5ad {0}/model -q --out {0}/out.h5ad
 report {0}/out.h5ad --out {0}/out.html
 table {0}/out.h5ad composition --out {0}/out.csv
-plot {0}/out.h5ad tissue --out {0}/out.png
 plot {0}/out.h5ad markers --out {0}/out.png
 embedding {0}/out.h5ad --out {0}/out.csv
 similarity {0}/out.h5ad --out {0}/out.csv"""
@@ -112,6 +112,7 @@ def verbs(folder: str, *sizes: str) -> None:
             "evaluate": (stamapper.evaluate, truth, result),
             "reannotate": (stamapper.reannotate, data, "truth"),
             "write_cell_groups": (stamapper.write_cell_groups, result, case / "groups.csv"),
+            "pl.tissue": (partial(stamapper.pl.tissue, sections=result.sections.categories[:48]), result),
             "pl.probabilities": (stamapper.pl.probabilities, result),
             "pl.confusion": (stamapper.pl.confusion, data, "truth"),
             "pl.sankey": (stamapper.pl.sankey, data, "truth"),

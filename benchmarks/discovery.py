@@ -21,6 +21,7 @@ import pandas as pd
 
 import cases
 import stamapper
+from measure import suite
 
 SCORES = ["accuracy", "false_novel", "novel", "overall"]
 OPTIONS = {"label_key": "cell_type", "inplace": False, "progress": False}
@@ -43,10 +44,6 @@ def markdown(table: pd.DataFrame, mean: bool = False) -> str:
 
     lines = [table.columns, ["---"] * table.shape[1], *(map(text, table.columns, row) for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-def suite(*names: str) -> list[str]:
-    return [name for name, spec in cases.specs().items() if spec["suite"] in names]
 
 
 def withholdable(case: cases.Case) -> list[str]:

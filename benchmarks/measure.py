@@ -42,9 +42,9 @@ def shell(*arguments: str | Path) -> Cost:
     return timed(sys.executable, "-m", "stamapper", *arguments)
 
 
-def label(tool: str, folder: Path, suffix: str = "csv") -> tuple[Path, Cost]:
+def label(tool: str, folder: Path) -> tuple[Path, Cost]:
     """Run this product or a peer on a written case. Returns the file of labels."""
-    out = folder / f"{tool}.{suffix}"
+    out = folder / f"{tool}.csv"
     if tool not in OURS:
         return out, timed(PEER_PYTHON, Path(__file__).with_name("run_peer.py"), tool, folder, out)
     inputs = folder / "query.h5ad", folder / "reference.h5ad"

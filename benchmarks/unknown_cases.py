@@ -13,6 +13,7 @@ from scipy.sparse import csr_matrix
 import cases
 import stamapper
 from cases import Case
+from measure import suite
 from stamapper.analysis.misfit import FEWEST_GENES
 from stamapper.inputs.genes import match_genes
 
@@ -39,8 +40,7 @@ def tissue(name: str) -> str:
 
 
 def names(*suites: str) -> list[str]:
-    real = [name for name, spec in cases.specs().items() if spec["suite"] in suites]
-    return real + [f"simulated_{types}_{genes}" for types, genes in SIMULATED if "simulated" in suites]
+    return suite(*suites) + [f"simulated_{types}_{genes}" for types, genes in SIMULATED if "simulated" in suites]
 
 
 @cache

@@ -6,12 +6,12 @@ import torch
 
 import stamapper
 from stamapper.features.graphs import neighbours
-from stamapper.features.normalise import dense
+from stamapper.features.normalise import dense, logged
 from stamapper.features.problem import Problem, Sample
 from stamapper.models.scbol.clusters import Clustering, fine_clusters, on_one_platform
 from stamapper.models.scbol.evidence import weigh
 from stamapper.models.scbol.profiles import marker_share, translated
-from stamapper.models.scbol.scaling import logged, matched_scalings
+from stamapper.models.scbol.scaling import matched_scalings
 
 
 def problem_of(reference, labels, query):

@@ -19,6 +19,11 @@ def log_normalise(counts: Tensor, total: float | Tensor) -> Tensor:
     return (counts * (total / counts.sum(dim=1, keepdim=True).clamp_min(1e-12))).log1p_()
 
 
+def logged(counts: Tensor, total: float | None) -> Tensor:
+    """`total` is None for values that are not counts."""
+    return counts.log1p() if total is None else log_normalise(counts, total)
+
+
 def standardise(values: Tensor, limit: float = 10.0) -> Tensor:
     """Z-scores by gene, clipped at `limit`."""
     return ((values - values.mean(dim=0)) / values.std(dim=0, correction=0).clamp_min(1e-6)).clamp_(-limit, limit)

@@ -1,7 +1,7 @@
 """What the pipeline asks of a method."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 import torch
@@ -70,24 +70,6 @@ class Trained:
     gene_embedding: Tensor | None = None  # (genes, width), if the method has gene nodes
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # "training", "consensus", ...
     notes: dict[str, str | int | float | bool] = field(default_factory=dict)  # choices made from the data
-
-
-class Config(Protocol):
-    """A method's settings: a frozen dataclass of JSON values, with a `paper()` preset."""
-
-    method: ClassVar[str]
-
-    @property
-    def spatial_neighbours(self) -> int:
-        """How many spatial neighbours the samples come with; 0 for none."""
-
-    @property
-    def variable_genes(self) -> int:
-        """With more shared genes than this, only variable genes and markers are used."""
-
-    @property
-    def marker_genes(self) -> int:
-        """Markers added to the variable genes, for each reference type and query cluster."""
 
 
 class Method(Protocol):

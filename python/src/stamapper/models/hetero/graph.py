@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot, pad
 
 from stamapper.features.graphs import kmeans, nearest, principal_axes
-from stamapper.features.normalise import group_means, log_normalise, median_total, shares
+from stamapper.features.normalise import group_means, logged, median_total, shares
 from stamapper.features.problem import Problem
 from stamapper.models.hetero.config import StamapperConfig
 from stamapper.models.hetero.network import Landmarks, Nodes
@@ -43,11 +43,8 @@ class Space(Tensors):
         super().__init__(unit=unit, total=total, k=k, weighted=weighted, **rest)
         self.unit, self.total, self.k, self.weighted = unit, total, k, weighted
 
-    def logged(self, molecules: Tensor) -> Tensor:
-        return molecules.log1p() if self.total is None else log_normalise(molecules, self.total)
-
-    def standardised(self, logged: Tensor) -> Tensor:
-        return logged.sub_(self.mean).mul_(self.scale).clamp_(-LIMIT, LIMIT)
+    def standardised(self, logs: Tensor) -> Tensor:
+        return logs.sub_(self.mean).mul_(self.scale).clamp_(-LIMIT, LIMIT)
 
     def link(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Each point's closest landmarks and their shares. A cell that is a landmark is not its own neighbour."""
@@ -63,7 +60,7 @@ class Space(Tensors):
 
     def forward(self, counts: Tensor) -> View:
         counts = counts / self.unit
-        return self.view(counts, self.standardised(self.logged(counts)))
+        return self.view(counts, self.standardised(logged(counts, self.total)))
 
 
 def columns(values: Tensor, mask: Tensor) -> Tensor:
@@ -102,16 +99,16 @@ def build_graph(
     unit = molecule(counts, problem.counted)
     counts = counts / unit
     space = Space(unit, median_total(counts) if problem.counted else None, config.neighbours, config.weighted_edges)
-    logged, weights = space.logged(counts), shares(weights)
-    mean = weights @ logged
-    spread = (weights @ (logged - mean).square_()).sqrt()
+    logs, weights = logged(counts, space.total), shares(weights)
+    mean = weights @ logs
+    spread = (weights @ (logs - mean).square_()).sqrt()
     # The floor keeps a gene that is seen in a few cells from outshouting the markers.
     spread = (spread + config.spread_floor * spread.mean()) / (1 + config.spread_floor)
     inputs = genes = torch.ones_like(mean)
     if config.markers_as_input and problem.markers is not None and problem.common is not None:
         inputs, genes = problem.markers, problem.common
     space.keep(mean=mean, scale=1 / spread.clamp_min(1e-6), inputs=inputs, genes=genes)
-    scaled = space.standardised(logged)
+    scaled = space.standardised(logs)
     axes = principal_axes(scaled[:: max(len(scaled) // 4000, 1)], COMPONENTS)
     space.keep(axes=axes, centre=scaled.mean(dim=0) @ axes)
 

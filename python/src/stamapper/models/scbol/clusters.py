@@ -7,9 +7,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from stamapper.features.graphs import kmeans, leiden, neighbours, principal_components
-from stamapper.features.normalise import median_total
+from stamapper.features.normalise import logged, median_total
 from stamapper.features.problem import Problem
-from stamapper.models.scbol.scaling import logged
 
 NEIGHBOURS, RESOLUTION = 12, 2.0
 DRAWN = 1500  # cells of each side, to see whether they mingle

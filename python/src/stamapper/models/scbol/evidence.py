@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
+from stamapper.features.normalise import logged
 from stamapper.features.problem import Problem
 from stamapper.models.scbol.clusters import Clustering
 from stamapper.models.scbol.profiles import directions, marker_share, others, profiles, translated, trust
-from stamapper.models.scbol.scaling import Moments, logged
+from stamapper.models.scbol.scaling import Moments
 
 SAME_TYPE = 0.5  # two novel clusters whose directions have a higher cosine are one type
 PRICE, PRICE_ON_ONE_PLATFORM = 1.0, 2.0  # of a further type, in log-odds; with no platform effect a real one stands out

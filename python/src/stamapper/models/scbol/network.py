@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from stamapper.features.normalise import softmax
+from stamapper.features.normalise import logged, softmax
 from stamapper.models.protocol import KNOWN, Classifier, Scores
 from stamapper.models.scbol.encoders import Encoder
-from stamapper.models.scbol.scaling import Scaling, logged
+from stamapper.models.scbol.scaling import Scaling
 
 
 class Prototypes(nn.Module):

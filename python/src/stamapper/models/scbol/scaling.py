@@ -5,15 +5,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from stamapper.features.normalise import group_means, log_normalise
+from stamapper.features.normalise import group_means, logged
 from stamapper.features.problem import Problem
 
 LIMIT = 10.0
-
-
-def logged(counts: Tensor, total: float | None) -> Tensor:
-    """`total` is None for values that are not counts."""
-    return counts.log1p() if total is None else log_normalise(counts, total)
 
 
 class Scaling(NamedTuple):

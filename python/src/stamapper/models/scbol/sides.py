@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from stamapper.features.normalise import dense
+from stamapper.features.normalise import dense, logged
 from stamapper.features.problem import Sample
 from stamapper.models.scbol.encoders import Encoder
-from stamapper.models.scbol.scaling import Scaling, logged
+from stamapper.models.scbol.scaling import Scaling
 
 
 @dataclass(frozen=True)

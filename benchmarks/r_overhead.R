@@ -11,7 +11,7 @@ megabytes <- function(x) as.numeric(utils::object.size(x)) / 2^20
 
 prepare <- function() {
   data <- reticulate::import("anndata", convert = FALSE)$read_h5ad(file.path(arguments$case, "query.h5ad"))
-  side <- STAMapper:::from_plain(reticulate::import("stamapper.bridge.plain")$to_plain(
+  side <- STAMapper:::from_plain(STAMapper:::bridge("plain")$to_plain(
     reticulate::dict(counts = data$X, cells = data$obs, genes = data$var_names, coordinates = data$obsm["spatial"])
   ))
   dimnames(side$counts) <- list(side$genes, rownames(side$cells))
@@ -31,21 +31,14 @@ measure <- function() {
   gc()
   cat("5", file = "/proc/self/clear_refs") # resets the peak
   held <- memory("VmRSS")
-  times <- system.time(gcFirst = FALSE, {
-    starting <- system.time(STAMapper:::bridge(), gcFirst = FALSE)
-    x <- STAMapper::annotate(
-      saved$x, file.path(arguments$case, "reference.h5ad"),
-      label_key = "cell_type", progress = FALSE
-    )
-  })
+  reference <- file.path(arguments$case, "reference.h5ad")
+  call <- function() STAMapper::annotate(saved$x, reference, label_key = "cell_type", progress = FALSE)
+  first <- system.time(x <- call(), gcFirst = FALSE)[["elapsed"]]
   added <- memory("VmHWM") - held
   # The cell names on the embedding are the object's own strings, which object.size counts again.
   returned <- megabytes(x) - megabytes(saved$x) - if (arguments$job == "Seurat") megabytes(colnames(x)) else 0
-  cpu <- function(times) sum(times[names(times) != "elapsed"])
-  figures <- list(
-    seconds = times[["elapsed"]], cpu = cpu(times), starting = cpu(starting),
-    added = added, returned = returned, counts = saved$counts
-  )
+  second <- system.time(x <- call(), gcFirst = FALSE)[["elapsed"]]
+  figures <- list(first = first, second = second, added = added, returned = returned, counts = saved$counts)
   cat(jsonlite::toJSON(figures, auto_unbox = TRUE))
 }
 

@@ -1,10 +1,9 @@
 #!/usr/bin/env python3
 """r_overhead.py DIR [RUNS]: what the R call costs beyond the Python call, on a case that enlarge.py wrote to DIR.
 
-Each call runs in a new process that already holds the query (an AnnData, a Seurat object with an image for each
-section, a SpatialExperiment), and gets the reference as a path. The time includes loading the engine, and for R
-starting Python and importing anndata, which happen once in a session and are also shown apart. Memory is the peak
-beyond what the process held before the call. Linux only.
+A new process that already holds the query (an AnnData, a Seurat object with an image for each section, a
+SpatialExperiment) calls annotate twice, with the reference as a path. The first call also loads the engine, and in R
+starts Python and imports anndata. Memory is that call's peak beyond what the process held before it. Linux only.
 
 Both languages use the Python that runs this script. A virtual environment is like the one that R users get by default;
 reticulate takes longer to start a conda one. The R objects are kept in DIR for the next run.
@@ -32,12 +31,16 @@ def python_call(folder: Path) -> None:
 
     query = ad.read_h5ad(folder / "query.h5ad")
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    held, start, cpu = memory("VmRSS"), time.perf_counter(), time.process_time()
-    import stamapper
+    held = memory("VmRSS")
 
-    stamapper.annotate(query, folder / "reference.h5ad", label_key="cell_type", progress=False)
-    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-    print(json.dumps({"seconds": seconds, "cpu": cpu, "added": memory("VmHWM") - held}))
+    def call() -> float:
+        start = time.perf_counter()
+        import stamapper
+
+        stamapper.annotate(query, folder / "reference.h5ad", label_key="cell_type", progress=False)
+        return time.perf_counter() - start
+
+    print(json.dumps({"first": call(), "added": memory("VmHWM") - held, "second": call()}))
 
 
 def run(*command: str | Path) -> str:
@@ -55,13 +58,16 @@ def main(folder: Path, runs: int) -> None:
     found = {name: {key: median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in commands}
     python = found["Python"]
     print(f"Medians of {runs}. A sparse copy of the counts takes {found['Seurat']['counts']:.0f} MB in R.\n")
-    print("| call | s | ratio | CPU s | ratio | ratio once Python runs | MB added | MB beyond Python and result |")
-    print("| --- |" + " ---: |" * 7)
+
+    def timing(name: str, key: str) -> str:
+        ratios = [each[name][key] / each["Python"][key] for each in rounds]
+        return f"{found[name][key]:.1f} | {found[name][key] / python[key]:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+    print("| call | first, s | ratio (range) | second, s | ratio (range) | MB added | MB beyond Python and result |")
+    print("| --- |" + " ---: |" * 6)
     for name, one in found.items():
-        times = " | ".join(f"{one[key]:.1f} | {one[key] / python[key]:.2f}" for key in ("seconds", "cpu"))
         beyond = one["added"] - python["added"] - one.get("returned", 0)
-        started = (one["cpu"] - one.get("starting", 0)) / python["cpu"]
-        print(f"| {name} | {times} | {started:.2f} | {one['added']:.0f} | {beyond:.0f} |")
+        print(f"| {name} | {timing(name, 'first')} | {timing(name, 'second')} | {one['added']:.0f} | {beyond:.0f} |")
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ annotate.default <- function(query, reference, method = "stamapper", label_key =
   folder <- withr::local_tempdir("stamapper-")
   check_key(query, key_added)
   options$reference <- reference_files(reference, folder, section_key, progress)
-  label("annotate", query_file(query, folder, section_key, layer, assay, progress), options, isolate)
+  label("annotate", query_file(query, folder, section_key, layer, assay, progress, isolate), options, isolate)
 }
 
 training_options <- c("method", "label_key", "label_map", "n_types", "seed", "config")
@@ -119,8 +119,9 @@ as_arguments <- function(options) {
   }, options, names(options))
 }
 
-# The engine's `arguments` for reading the query. An object is written into `folder`, without its metadata.
-query_file <- function(query, folder, section_key, layer, assay, progress = FALSE) {
+# The engine's `arguments` for reading the query. An object is written into `folder`, without its metadata, and
+# meanwhile the engine loads, unless `isolate` keeps it out of this process.
+query_file <- function(query, folder, section_key, layer, assay, progress = FALSE, isolate = TRUE) {
   if (is.character(query)) {
     if (!is.null(assay)) fail("`assay` is for a query that is an R object. For a file, use `layer`.")
     arguments <- list(query = as_option(engine_paths(query)), section_key = section_key, layer = layer)
@@ -128,7 +129,7 @@ query_file <- function(query, folder, section_key, layer, assay, progress = FALS
   }
   check_object(query, "query", ", or paths (merge several objects first)")
   path <- file.path(folder, "query.h5ad")
-  source <- convert(query, path, section_key, layer, assay, metadata = FALSE)
+  source <- convert(query, path, section_key, layer, assay, metadata = FALSE, load_engine = !isolated(isolate))
   if (isTRUE(progress)) message("The query's X is its ", source, ".")
   list(arguments = list(query = path), object = query, source = source, section_key = section_key)
 }

@@ -49,26 +49,33 @@ write_h5ad <- function(x, path, section_key = NULL, layer = NULL, assay = NULL) 
 }
 
 # Writes the file, and returns which matrix it took.
-convert <- function(x, path, section_key, layer, assay, metadata = TRUE, block_values = 2e6) {
+convert <- function(x, path, section_key, layer, assay, metadata = TRUE, load_engine = FALSE, block_values = 5e5) {
   values <- expression_of(x, layer, assay)
-  cells <- cell_names(x)
-  where <- places(x, section_key)
-  columns <- if (metadata) plain_columns(cell_table(x)) else list()
-  columns$section <- where$sections
-  size <- max(block_values %/% max(length(values$genes), 1), 1)
+  n_cells <- length(values$pieces[[1]]$columns)
+  describe <- function() {
+    where <- places(x, section_key)
+    columns <- if (metadata) plain_columns(cell_table(x)) else list()
+    columns$section <- where$sections
+    list(
+      plain_frame(columns, cell_names(x), n_cells),
+      plain_frame(plain_columns(values$gene_table), values$genes, length(values$genes)), where$coordinates
+    )
+  }
+  size <- max(block_values %/% max(vapply(values$pieces, values_per_cell, 0), 1), 1)
   block <- function(number) {
     # Beside a large object, R would let hundreds of MB of spent blocks pile up.
     if (number %% 4 == 3) gc(full = FALSE)
-    block_slots(values, seq(number * size + 1, min((number + 1) * size, length(cells))))
+    block_slots(values, seq(number * size + 1, min((number + 1) * size, n_cells)))
   }
   if (!dir.exists(dirname(path))) fail("There is no folder ", dirname(path), " to write into.")
-  bridge()$write_h5ad(
-    path,
-    plain_frame(columns, cells, length(cells)),
-    plain_frame(plain_columns(values$gene_table), values$genes, length(values$genes)),
-    where$coordinates, block, as.integer(ceiling(length(cells) / size))
-  )
+  n_blocks <- as.integer(ceiling(n_cells / size))
+  explaining(calling_back(bridge("h5ad")$write_h5ad, path, describe, block, n_blocks, load_engine))
   values$source
+}
+
+values_per_cell <- function(piece) {
+  matrix <- piece$matrix
+  if (inherits(matrix, "dgCMatrix")) length(matrix@x) / max(ncol(matrix), 1) else nrow(matrix)
 }
 
 # The sections are the column `section_key`; else the images or samples, if several; else a column named "section".

@@ -26,8 +26,9 @@ suggest_python <- function() {
   if (length(found) > 0 && !reticulate::py_available()) reticulate::use_python(found[[1]], required = FALSE)
 }
 
-bridge <- function() {
-  if (is.null(state$bridge)) {
+# A module of stamapper/bridge.
+bridge <- function(module) {
+  if (is.null(state$started)) {
     suggest_python()
     # reticulate takes a requirement with a URL for missing, even when it has just installed it.
     withCallingHandlers(reticulate::py_config(), warning = function(found) {
@@ -37,9 +38,9 @@ bridge <- function() {
     })
     if (!reticulate::py_module_available("stamapper")) fail_setup("The engine is not installed in")
     check_version(state$engine$`__version__`)
-    state$bridge <- explaining(reticulate::import("stamapper.bridge"))
+    state$started <- TRUE
   }
-  state$bridge
+  reticulate::import(paste0("stamapper.bridge.", module))
 }
 
 check_version <- function(engine) {
@@ -65,6 +66,14 @@ explaining <- function(code) {
   })
 }
 
+# Calls a Python function that calls R's functions back. reticulate would turn their errors into Python's.
+calling_back <- function(python, ...) {
+  own <- NULL
+  watched <- function(callback) function(...) withCallingHandlers(callback(...), error = function(error) own <<- error)
+  arguments <- lapply(list(...), function(argument) if (is.function(argument)) watched(argument) else argument)
+  withCallingHandlers(do.call(python, arguments), error = function(error) if (!is.null(own)) stop(own))
+}
+
 # `isolate` is NULL for the default: a process of its own on macOS, where torch's OpenMP runtime can abort R.
 isolated <- function(isolate, system = Sys.info()[["sysname"]]) {
   isolate <- isolate %||% getOption("stamapper.isolate") %||% (system == "Darwin")
@@ -74,7 +83,7 @@ isolated <- function(isolate, system = Sys.info()[["sysname"]]) {
 
 # Calls a function of stamapper/bridge/verbs.py with plain arguments.
 ask <- function(verb, arguments, isolate = NULL) {
-  reply <- explaining(bridge()$call(list(verb = verb, arguments = arguments), isolated(isolate)))
+  reply <- explaining(bridge("requests")$call(list(verb = verb, arguments = arguments), isolated(isolate)))
   for (text in reply$warnings) warning(warningCondition(text, class = "stamapper_warning"))
   if (!is.null(reply$error)) {
     classes <- c(InputError = "stamapper_input_error", TrainingError = "stamapper_training_error")

@@ -27,7 +27,8 @@ fit <- function(query, reference, method = "stamapper", label_key = NULL, sectio
   folder <- withr::local_tempdir("stamapper-")
   options$reference <- reference_files(reference, folder, section_key, progress)
   options$path <- file.path(folder, "model.stamapper")
-  summary <- ask("fit", c(query_file(query, folder, section_key, layer, assay, progress)$arguments, options), isolate)
+  file <- query_file(query, folder, section_key, layer, assay, progress, isolate)
+  summary <- ask("fit", c(file$arguments, options), isolate)
   new_model(options$path, summary)
 }
 
@@ -42,7 +43,7 @@ predict.stamapper_model <- function(object, query, section_key = NULL, layer = N
   folder <- withr::local_tempdir("stamapper-")
   options$path <- save_model(object, file.path(folder, "model.stamapper"))
   check_key(query, key_added)
-  file <- query_file(query, folder, section_key, layer, assay, progress)
+  file <- query_file(query, folder, section_key, layer, assay, progress, isolate)
   deliver(query, label("predict", file, options, isolate), inplace)
 }
 
@@ -53,7 +54,7 @@ attention <- function(model, query, layer = NULL, gene_map = NULL, device = "aut
   options <- as_arguments(mget(running_options))
   folder <- withr::local_tempdir("stamapper-")
   options$path <- save_model(model, file.path(folder, "model.stamapper"))
-  ask("attention", c(query_file(query, folder, NULL, layer, assay, progress)$arguments, options), isolate)
+  ask("attention", c(query_file(query, folder, NULL, layer, assay, progress, isolate)$arguments, options), isolate)
 }
 
 #' @rdname fit

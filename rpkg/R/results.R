@@ -101,9 +101,7 @@ with_columns <- function(table, result) {
     grepl("^(prob_|level_|module_[0-9]+$)", substring(names(table), nchar(prefix) + 1))
   table <- table[, !ours, drop = FALSE]
   columns <- column_names(result)
-  for (part in names(columns)) {
-    for (name in names(columns[[part]])) table[[columns[[part]][[name]]]] <- result[[part]][[name]]
-  }
+  table[unlist(columns, use.names = FALSE)] <- do.call(c, unname(result[names(columns)]))
   table
 }
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from scipy.sparse import csr_matrix
 
-from stamapper.bridge import write_h5ad
+from stamapper.bridge.h5ad import write_h5ad
 from stamapper.bridge.plain import to_plain
 
 
@@ -14,8 +14,8 @@ def write(path, counts, size, obs=None, coordinates=None):
         return part.data, part.indices, part.indptr
 
     cells, genes = (pd.DataFrame(index=np.arange(length).astype(str)) for length in counts.shape)
-    obs = cells if obs is None else obs
-    write_h5ad(str(path), to_plain(obs), to_plain(genes), coordinates, block, -(-len(counts) // size))
+    description = to_plain(cells if obs is None else obs), to_plain(genes), coordinates
+    write_h5ad(str(path), lambda: description, block, -(-len(counts) // size), load_engine=False)
 
 
 @pytest.mark.parametrize("seed", range(8))

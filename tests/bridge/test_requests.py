@@ -6,8 +6,9 @@ import warnings
 import numpy as np
 import pytest
 
-from stamapper.bridge import call, requests
+from stamapper.bridge import requests
 from stamapper.bridge.plain import to_plain
+from stamapper.bridge.requests import call
 
 
 def evaluation(truth, labels):
@@ -49,5 +50,5 @@ def test_warnings_for_users_are_passed_on(monkeypatch):
 
 
 def test_the_bridge_does_not_import_torch():
-    script = "import sys, stamapper.bridge; sys.exit('torch' in sys.modules)"
+    script = "import sys, stamapper.bridge.h5ad, stamapper.bridge.requests; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

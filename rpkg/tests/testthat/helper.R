@@ -22,11 +22,9 @@ read_sample <- function(folder) {
 
 # What anndata reads from an h5ad file, with the counts as genes by cells.
 read_back <- function(path) {
-  STAMapper:::bridge()
+  to_plain <- STAMapper:::bridge("plain")$to_plain
   data <- reticulate::import("anndata", convert = FALSE)$read_h5ad(path)
-  plain <- function(value) {
-    STAMapper:::from_plain(reticulate::import("stamapper.bridge.plain")$to_plain(value))
-  }
+  plain <- function(value) STAMapper:::from_plain(to_plain(value))
   counts <- plain(reticulate::import("scipy.sparse", convert = FALSE)$csr_matrix(data$X))
   dimnames(counts) <- list(c(plain(data$var_names)), c(plain(data$obs_names)))
   list(counts = counts, obs = plain(data$obs), var = plain(data$var), spatial = plain(data$obsm$get("spatial")))

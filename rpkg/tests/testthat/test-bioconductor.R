@@ -42,7 +42,8 @@ test_that("a failed conversion leaves an existing file as it was", {
   folder <- withr::local_tempdir()
   path <- file.path(folder, "cells.h5ad")
   writeLines("earlier", path)
-  expect_error(write_h5ad(experiment(list(counts = matrix("a", 3, 3))), path), "values are text")
+  text <- experiment(list(counts = matrix("a", 3, 3)))
+  expect_error(write_h5ad(text, path), "^The expression values are text", class = "stamapper_input_error")
   expect_identical(list.files(folder, all.files = TRUE, no.. = TRUE), "cells.h5ad")
   expect_identical(readLines(path), "earlier")
 })
@@ -66,10 +67,22 @@ test_that("a sparse matrix is cut into blocks of any size, empty ones too", {
   counts <- random_counts(cells = 13)
   counts[, c(1:4, 8, 13)] <- 0
   path <- withr::local_tempfile(fileext = ".h5ad")
-  for (cells in c(1, 2, 5, 20)) {
-    convert(experiment(list(counts = sparse(counts))), path, NULL, NULL, NULL, block_values = cells * nrow(counts))
+  for (block_values in c(1, 7, 17, 100)) {
+    convert(experiment(list(counts = sparse(counts))), path, NULL, NULL, NULL, block_values = block_values)
     expect_identical(as.matrix(read_back(path)$counts), counts)
   }
+})
+
+test_that("genes without counts do not make the blocks smaller", {
+  counts <- Matrix::sparseMatrix(1:40, 1:40, x = 1, dims = c(30000, 40))
+  sizes <- integer()
+  original <- block_slots
+  local_mocked_bindings(block_slots = function(values, cells) {
+    sizes <<- c(sizes, length(cells))
+    original(values, cells)
+  })
+  convert(experiment(list(counts = counts)), withr::local_tempfile(), NULL, NULL, NULL, block_values = 25)
+  expect_identical(sizes, c(25L, 15L))
 })
 
 test_that("cutting a matrix's slots gives what subsetting it gives, wherever the cells lie in it", {

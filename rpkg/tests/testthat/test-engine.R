@@ -10,7 +10,7 @@ test_that("an engine of another version is explained", {
 })
 
 test_that("a clash of libraries is explained", {
-  bridge()
+  bridge("requests")
   clash <- "raise ImportError('libstdc++.so.6: version GLIBCXX_3.4.30 not found')"
   expect_error(explaining(reticulate::py_run_string(clash)), "3.4.30.*LD_PRELOAD", class = "stamapper_setup_error")
 })
@@ -61,6 +61,20 @@ test_that("an isolated engine gives the same result, shows progress, and keeps t
   expect_match(output, "assay RNA, layer counts.*genes")
   expect_identical(readRDS(path)$cells$stamapper_label, results(annotated())$cells$stamapper_label)
   expect_equal(readRDS(path), results(annotated()), tolerance = 1e-3)
+})
+
+test_that("what a library prints while it loads in the background reaches the console", {
+  folder <- withr::local_tempdir()
+  writeLines("import time; time.sleep(0.5); print('a remark')", file.path(folder, "talkative.py"))
+  withr::local_envvar(RETICULATE_REMAP_OUTPUT_STREAMS = "1", PYTHONPATH = folder) # as in RStudio
+  process <- rscript(c(
+    "h5ad <- STAMapper:::bridge('h5ad')", "h5ad$ENGINE <- list('talkative')",
+    "x <- SeuratObject::pbmc_small",
+    "cat('Wrote', STAMapper:::convert(x, tempfile(), NULL, NULL, NULL, load_engine = TRUE))"
+  ))
+  withr::defer(process$kill_tree())
+  process$wait(120000)
+  expect_match(process$read_output(), "a remark.*Wrote assay RNA")
 })
 
 for (isolate in c(FALSE, TRUE)) {

@@ -1,6 +1,1 @@
-"""What the R package calls. Nothing here imports torch until a request needs the engine."""
-
-from stamapper.bridge.h5ad import write_h5ad
-from stamapper.bridge.requests import call
-
-__all__ = ["call", "write_h5ad"]
+"""What the R package calls: `h5ad.write_h5ad` and `requests.call`. Neither imports torch unless asked to."""

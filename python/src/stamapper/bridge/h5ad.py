@@ -1,48 +1,50 @@
 """An h5ad file written from blocks of cells that R hands over one at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from anndata.io import write_elem
 
-from stamapper.bridge.plain import from_plain
+from stamapper.bridge.loading import importing
 from stamapper.outputs.atomic import atomic
-from stamapper.result import storable
 
 CHUNK = 2**16  # values in one HDF5 chunk
+ENGINE = ["stamapper.bridge.requests", "stamapper.api"]
+
+Block = tuple[np.ndarray, np.ndarray, np.ndarray]
+Description = tuple[dict[str, Any], dict[str, Any], np.ndarray | None]
 
 
 def write_h5ad(
-    path: str,
-    obs: dict[str, Any],
-    var: dict[str, Any],
-    coordinates: np.ndarray | None,
-    block: Callable[[int], tuple[np.ndarray, np.ndarray, np.ndarray]],
-    n_blocks: int,
+    path: str, describe: Callable[[], Description], block: Callable[[int], Block], n_blocks: int, load_engine: bool
 ) -> None:
     """Write plain frames and a sparse float32 matrix, whole or not at all.
 
-    ``block(number)``, from 0, gives the values, indices and pointers of the next cells. R's genes-by-cells CSC matrix
-    is the cells-by-genes CSR one, so nothing is transposed.
+    ``describe()`` gives obs, var and the coordinates. ``block(number)``, from 0, gives the values, indices and pointers
+    of the next cells. R's genes-by-cells CSC matrix is the cells-by-genes CSR one, so nothing is transposed.
+    While R works in those two, anndata is imported, and with `load_engine` torch too.
     """
-    frames = {"obs": from_plain(obs), "var": from_plain(var)}
     with atomic(Path(path)) as temporary, h5py.File(temporary, "w") as file:
-        file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-        for name, frame in frames.items():
-            write_elem(file, name, frame.set_axis(storable(list(frame)), axis=1))
-        write_elem(file, "obsm", {} if coordinates is None else {"spatial": np.ascontiguousarray(coordinates)})
-        matrix = file.create_group("X")
-        shape = [len(frame) for frame in frames.values()]
-        matrix.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
-        stored = [
-            matrix.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(CHUNK,))
-            for name, dtype in (("data", np.float32), ("indices", np.int32))
-        ]
-        pointers = [_append(stored, *block(number)) for number in range(n_blocks)]
-        matrix["indptr"] = np.concatenate([np.zeros(1, np.int64), *pointers])
+        with importing(["stamapper.bridge.frames", *(ENGINE if load_engine else [])]):
+            obs, var, coordinates = describe()
+            _write_matrix(file.create_group("X"), [obs["rows"], var["rows"]], map(block, range(n_blocks)))
+        from stamapper.bridge.frames import write_frames
+
+        write_frames(file, obs, var, coordinates)
+
+
+def _write_matrix(matrix: h5py.Group, shape: list[int], blocks: Iterable[Block]) -> None:
+    matrix.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
+    stored = [
+        matrix.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(CHUNK,))
+        for name, dtype in (("data", np.float32), ("indices", np.int32))
+    ]
+    pointers = starmap(partial(_append, stored), blocks)
+    matrix["indptr"] = np.concatenate([np.zeros(1, np.int64), *pointers])
 
 
 def _append(stored: list[h5py.Dataset], values: np.ndarray, indices: np.ndarray, pointers: np.ndarray) -> np.ndarray:

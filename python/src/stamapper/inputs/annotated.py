@@ -100,7 +100,7 @@ def read_names(node: Any) -> pd.Index:
         node = node["values"]
     parts = (node[start : start + NAMES_AT_ONCE] for start in range(0, node.shape[0], NAMES_AT_ONCE))
     arrays = [pa.array(part.astype(object) if part.dtype.kind == "T" else part).cast(pa.string()) for part in parts]
-    return text_index(pa.chunked_array(arrays, pa.string()).to_pandas())
+    return text_index(pa.chunked_array(arrays, pa.string()).to_pandas(deduplicate_objects=False))
 
 
 def table_of(path: Path) -> Path:

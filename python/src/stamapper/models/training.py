@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from stamapper.errors import TrainingError
+from stamapper.models.optimiser import Adam
 from stamapper.runtime import Runtime
 
 
@@ -39,8 +40,7 @@ def train(
 
     `after(step)` runs in evaluation mode without gradients, and stops training by returning True.
     """
-    kind = torch.optim.AdamW if schedule.decoupled else torch.optim.Adam
-    optimiser = kind(network.parameters(), lr=schedule.rate, weight_decay=schedule.weight_decay, fused=True)
+    optimiser = Adam(network.parameters(), schedule.weight_decay, schedule.decoupled)
     curves = []
     for step in runtime.track(range(schedule.steps), title):
         network.train()
@@ -50,10 +50,7 @@ def train(
             if not math.isfinite(value):
                 raise TrainingError(f"The {term} loss became {value} at step {step}. Lower the config's learning rate.")
             curves.append((step, term, value))
-        optimiser.param_groups[0]["lr"] = schedule.rate_at(step)
-        optimiser.zero_grad()
-        values.sum().backward()
-        optimiser.step()
+        optimiser.descend(values.sum(), schedule.rate_at(step))
         if after is not None:
             network.eval()
             with torch.no_grad():

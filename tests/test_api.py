@@ -120,6 +120,25 @@ def test_slashes_survive_h5ad(tmp_path):
     simulated.assert_same(again, result)
 
 
+@METHODS
+@pytest.mark.parametrize("change", ["raw", "dropped", "renamed"])
+def test_a_stored_result_keeps_the_genes_that_var_lacks(method, change, tmp_path):
+    query = tissue()[0]
+    if change == "raw":
+        query.raw = query
+        query = query[:, :10].copy()
+        query.X = query.X.toarray() - 1.5  # as after scaling
+    result = simulated.model(method).predict(query, progress=False)
+    query = query[:, :10].copy() if change == "dropped" else query
+    query.var_names = query.var_names + "x" * (change == "renamed")
+    query.write_h5ad(tmp_path / "query.h5ad")
+    again = stamapper.Result.from_anndata(ad.read_h5ad(tmp_path / "query.h5ad"))
+    assert len(again.genes) == 60
+    assert again.info.keys() == result.info.keys()
+    for name in ("genes", "attention"):
+        pd.testing.assert_frame_equal(getattr(again, name), getattr(result, name), check_index_type=False)
+
+
 def test_only_an_anndata_in_memory_is_changed_and_only_if_asked():
     query = tissue()[0]
     view = query[:100]

@@ -91,9 +91,11 @@ class Result:
             data.obsm[f"{key}_{name}"] = frame.set_axis(storable(list(frame)), axis=1).set_axis(data.obs_names)
         data.obsm[f"X_{key}"] = self.embedding
         data.var[f"{key}_module"] = self.genes[f"{key}_module"].reindex(data.var_names).array
-        attention = self.attention.reindex(data.var_names)
-        data.varm[f"{key}_attention"] = attention.set_axis(storable(list(attention)), axis=1)
-        data.uns[key] = self.info | {"columns": np.array(list(self.cells), dtype=object)}
+        attention = self.attention.set_axis(storable(list(self.attention)), axis=1)
+        data.varm[f"{key}_attention"] = attention.reindex(data.var_names)
+        # var lacks the genes that are only in .raw, and those that the user drops or renames later.
+        whole = {"gene_modules": self.genes, "attention": attention}
+        data.uns[key] = self.info | whole | {"columns": np.array(list(self.cells), dtype=object)}
 
     def to_anndata(self) -> ad.AnnData:
         """An AnnData with no expression values that holds the whole result."""
@@ -107,23 +109,26 @@ class Result:
 
     @classmethod
     def from_anndata(cls, data: AnnData, key: str = "stamapper") -> "Result":
-        """Rebuild the result that `annotate` stored, also after cells were subset or reordered."""
+        """Rebuild the result that `annotate` stored, also after cells or genes were subset or reordered."""
         if key not in data.uns:
             raise InputError(f"There is no result under uns[{key!r}]. Run annotate first, or give its key_added.")
         info = dict(data.uns[key])
         if info["format"] > FORMAT:
             raise InputError(f"This result was written by stamapper {info['version']}. Upgrade stamapper to open it.")
         columns, types, genes = list(info.pop("columns")), list(info["types"]), pd.Index(list(info["genes"]))
-        first = ~data.var_names.duplicated()
-        attention = data.varm[f"{key}_attention"][first].reindex(genes)
+        if "attention" in info:
+            gene_modules, attention = info.pop("gene_modules"), info.pop("attention")
+        else:  # as release 0.1.0 stored them
+            first = ~data.var_names.duplicated()
+            gene_modules, attention = data.var.loc[first, [f"{key}_module"]], data.varm[f"{key}_attention"][first]
         section_key = info["section_key"]
         return cls(
             cells=data.obs[columns],
             probabilities=data.obsm[f"{key}_probabilities"].set_axis(types, axis=1),
             embedding=np.asarray(data.obsm[f"X_{key}"]),
             modules=data.obsm[f"{key}_modules"],
-            genes=data.var.loc[first, [f"{key}_module"]].reindex(genes),
-            attention=attention.set_axis(types[: attention.shape[1]], axis=1),
+            genes=gene_modules.reindex(genes),
+            attention=attention.reindex(genes).set_axis(types[: attention.shape[1]], axis=1),
             info=info,
             sections=pd.Categorical(data.obs[section_key]) if section_key in data.obs else None,
             coordinates=next((np.asarray(data.obsm[name]) for name in COORDINATES if name in data.obsm), None),

@@ -1,12 +1,10 @@
 """The command line. Everything heavy is imported when a command runs."""
 
-import gc
 import glob
 import json
 import sys
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ import click
 import stamapper
 from stamapper.errors import InputError, StamapperError
 from stamapper.explain.commands import COMMANDS
+from stamapper.process import own_process
 
 Command = Callable[..., None]
 
@@ -197,13 +196,6 @@ def doctor() -> None:
 
 
 def run() -> None:
-    """The `stamapper` program. Having the process to itself, it can trim a second of start-up and exit."""
-    if {"annotate", "fit"} & set(sys.argv[1:2]):
-        sys.modules["matplotlib"] = None  # type: ignore[assignment]
-        import_module("igraph")  # which would load pyplot, to draw graphs
-        del sys.modules["matplotlib"]
-    gc.set_threshold(200_000)  # imports make a great many objects, and no garbage
-    try:
+    """The `stamapper` program."""
+    with own_process("".join(sys.argv[1:2])):
         main(prog_name="stamapper")
-    finally:
-        gc.freeze()

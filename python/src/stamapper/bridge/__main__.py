@@ -1,8 +1,11 @@
-"""The engine in a process of its own: answers the request in the given folder."""
+"""The engine in a process of its own: given a verb and a folder, it answers the request in that folder."""
 
 import sys
 from pathlib import Path
 
-from stamapper.bridge.requests import serve
+from stamapper.process import own_process
 
-serve(Path(sys.argv[1]))
+with own_process(sys.argv[1]):
+    from stamapper.bridge.requests import serve
+
+    serve(Path(sys.argv[2]))

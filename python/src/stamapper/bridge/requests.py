@@ -31,7 +31,7 @@ def call(request: Message, isolate: bool = False) -> Message:
     with TemporaryDirectory(prefix="stamapper-") as name:
         folder = Path(name)
         _save(request, folder / "request")
-        status = _run([sys.executable, "-P", "-X", "utf8", "-m", "stamapper.bridge", name])
+        status = _run([sys.executable, "-P", "-X", "utf8", "-m", "stamapper.bridge", request["verb"], name])
         if status:
             cause = "It was killed, most often for want of memory." if status == -9 else "Its output is above."
             return {"error": f"The engine's process ended with status {status}. {cause}", "kind": "ProcessError"}

@@ -49,8 +49,7 @@ def main(seeds: int) -> None:
     accuracy = table["accuracy"].unstack()
     chosen = {name: accuracy.drop(columns=name).mean(axis=1).idxmax() for name in accuracy}
     held_out = pd.DataFrame({name: table.loc[variant, name] for name, variant in chosen.items()}).T
-    held_out.loc["mean"] = held_out.mean()
-    measure.show(held_out.assign(**{"chosen on the others": pd.Series(chosen)}).rename_axis("case"))
+    measure.show(held_out.assign(**{"chosen on the others": pd.Series(chosen)}).rename_axis("case"), mean=True)
 
 
 if __name__ == "__main__":

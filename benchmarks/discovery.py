@@ -21,7 +21,7 @@ import pandas as pd
 
 import cases
 import stamapper
-from measure import suite
+from measure import show, suite
 
 SCORES = ["accuracy", "false_novel", "novel", "overall"]
 OPTIONS = {"label_key": "cell_type", "inplace": False, "progress": False}
@@ -29,21 +29,6 @@ SWEPT = "merfish_hypothalamus"  # its query is split at random into a labelled p
 SWEPT_CELLS = 6000
 
 load = cache(cases.load)
-
-
-def markdown(table: pd.DataFrame, mean: bool = False) -> str:
-    """The first column names the rows. Missing values are left blank."""
-    rows = table.to_numpy(object).tolist()
-    if mean:
-        rows.append(["mean", *table.mean(numeric_only=True).reindex(table.columns[1:])])
-
-    def text(column: str, value: Any) -> str:
-        if not isinstance(value, float):
-            return str(value)
-        return "" if np.isnan(value) else f"{value:.1f}" if "types" in column else f"{value:.3f}"
-
-    lines = [table.columns, ["---"] * table.shape[1], *(map(text, table.columns, row) for row in rows)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def withholdable(case: cases.Case) -> list[str]:
@@ -66,9 +51,9 @@ def measure(case: cases.Case, seeds: Iterable[int], **options: Any) -> pd.Series
     return pd.DataFrame(rows).mean()
 
 
-def show(rows: dict[Any, pd.Series], first: str, mean: bool = False) -> None:
+def show_rows(rows: dict[Any, pd.Series], first: str, mean: bool = False) -> None:
     table = pd.DataFrame(rows).T.dropna(axis=1, how="all").infer_objects().rename(index=str)
-    print(markdown(table.rename_axis(first).reset_index(), mean), flush=True)
+    show(table.rename_axis(first), mean=mean)
 
 
 def peer(name: str, method: str, score: str) -> float:
@@ -81,7 +66,7 @@ def suites(seeds: range) -> None:
         for name, row in rows.items():
             row["true types"] = load(name).truth.nunique()
             row["logistic accuracy"] = peer(name, "logistic", "accuracy")
-        show(rows, "case", mean=True)
+        show_rows(rows, "case", mean=True)
 
 
 def withheld(seeds: range) -> None:
@@ -89,7 +74,7 @@ def withheld(seeds: range) -> None:
     for name in suite("spatial", "sections", "scrna"):
         types = sorted(rng.choice(withholdable(load(name)), 2, replace=False))
         rows[f"{name}: {', '.join(types)}"] = measure(without(load(name), types), seeds)
-    show(rows, "case and types withheld", mean=True)
+    show_rows(rows, "case and types withheld", mean=True)
 
 
 def ablation(seeds: range) -> None:
@@ -103,7 +88,7 @@ def ablation(seeds: range) -> None:
         title: pd.DataFrame([measure(load(name), seeds, config=config) for name in suite("open")])[SCORES].mean()
         for title, config in configs.items()
     }
-    show(rows, "losses")
+    show_rows(rows, "losses")
 
 
 def split(share: float, n_novel: int) -> cases.Case:
@@ -118,8 +103,8 @@ def split(share: float, n_novel: int) -> cases.Case:
 
 
 def sweeps(seeds: range) -> None:
-    show({n: measure(split(0.5, n), seeds) for n in (1, 2, 3, 4, 5, 6)}, "novel types")
-    show({share: measure(split(share, 3), seeds) for share in (0.1, 0.3, 0.5, 0.7, 0.9)}, "labelled share")
+    show_rows({n: measure(split(0.5, n), seeds) for n in (1, 2, 3, 4, 5, 6)}, "novel types")
+    show_rows({share: measure(split(share, 3), seeds) for share in (0.1, 0.3, 0.5, 0.7, 0.9)}, "labelled share")
 
 
 def paper(seeds: range) -> None:
@@ -128,7 +113,7 @@ def paper(seeds: range) -> None:
         "paper()": measure(load(name), seeds, config="paper", n_types=load(name).truth.nunique())[SCORES],
         "the authors' script": pd.Series({score: peer(name, "scbol_authors", score) for score in SCORES}),
     }
-    show(rows, name)
+    show_rows(rows, name)
 
 
 def timing(names: list[str]) -> None:
@@ -143,10 +128,11 @@ def timing(names: list[str]) -> None:
         stamapper.annotate(*sides, method=method, **OPTIONS)
         return time.perf_counter() - start
 
+    stamapper.annotate(*stamapper.simulate(200, 200), **OPTIONS)  # pays for the imports
     rows = {name: pd.Series({method: seconds(name, method) for method in ("scbol", "stamapper")}) for name in names}
     for row in rows.values():
         row["ratio"] = row["scbol"] / row["stamapper"]
-    show(rows, "seconds")
+    show_rows(rows, "seconds")
 
 
 def main() -> None:

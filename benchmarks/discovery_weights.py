@@ -14,7 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 import cases
-from discovery import markdown, withholdable
+from discovery import withholdable
+from measure import show
 from stamapper import ScbolConfig
 from stamapper.api import Inputs
 from stamapper.features.normalise import median_total
@@ -114,7 +115,7 @@ def main() -> None:
         own, others = ([trial for trial in everything if (trial["tissue"] == name) == side] for side in (True, False))
         rows.append([name, *rates(own, weights, bias), *rates(own, *fit(others))])
     table = pd.DataFrame(rows, columns=["tissue", "found", "false", "found, left out", "false, left out"])
-    print(markdown(table, mean=True))
+    show(table.set_index("tissue"), mean=True)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import cases
 import stamapper
+from measure import show
 
 TEXTBOOK = {
     "Astrocyte": ["Aqp4", "Aldh1l1", "Mlc1"],
@@ -66,13 +67,6 @@ def recall_without(model: stamapper.Model, case: cases.Case, kind: str, genes: l
     return float((model.predict(masked, progress=False).column("best") == kind).mean())
 
 
-def show(rows: dict[str, dict], corner: str) -> None:
-    columns = list(next(iter(rows.values())))
-    print("| " + " | ".join([corner, *columns]) + " |", "|---" * (len(columns) + 1) + "|", sep="\n")
-    for name, row in rows.items():
-        print(f"| {name} |", *(f"{v:.3f} |" if isinstance(v, float) else f"{v} |" for v in row.values()))
-
-
 def attention(seed: str = "0") -> None:
     case, rng = cases.load("merfish_hypothalamus"), np.random.default_rng(0)
     model = stamapper.fit(case.query, case.reference, seed=int(seed), progress=False)
@@ -90,7 +84,7 @@ def attention(seed: str = "0") -> None:
             "random masked": np.mean(random),
         }
     table = pd.DataFrame.from_dict(rows, orient="index")
-    show(rows | {"mean": {"textbook": ""} | table.mean(numeric_only=True).to_dict()}, "type")
+    show(table.rename_axis("type"), mean=True)
     print(f"{(table['textbook'] != '').sum()} of {len(table)} types have a textbook marker in their top {TOP}")
     print(f"the top genes cost more recall in {(table['top masked'] < table['random masked']).sum()} types")
 
@@ -120,7 +114,7 @@ def modules(*names: str) -> None:
         rows[name] = (
             sizes | {"mean ARI": np.mean(scores), "least ARI": min(scores)} | correlations(case.query, found[0])
         )
-    show(rows, "case")
+    show(pd.DataFrame.from_dict(rows, orient="index").rename_axis("case"))
 
 
 def cost(cells: str = "1000000") -> None:
@@ -155,7 +149,7 @@ def cost(cells: str = "1000000") -> None:
         rest = for_all + time.process_time() - start - spent.total()
         rows[f"{size:,}"] = {name: f"{spent[name] / rest:.1%}" for name in [*EXPLAINING, "imports"]}
         rows[f"{size:,}"] |= {"together": f"{spent.total() / rest:.1%}", "CPU seconds of the rest": rest}
-    show(rows, "cells")
+    show(pd.DataFrame.from_dict(rows, orient="index").rename_axis("cells"))
 
 
 def report() -> None:

@@ -72,8 +72,10 @@ def scores(case: cases.Case, result: stamapper.Result) -> dict[str, float]:
     return {name: found[name] for name in ("accuracy", "macro_f1", "ece", "auroc")}
 
 
-def show(table: pd.DataFrame, digits: int = 3) -> None:
+def show(table: pd.DataFrame, digits: int = 3, mean: bool = False) -> None:
     """Print a Markdown table."""
+    if mean:
+        table = pd.concat([table, table.mean(numeric_only=True).to_frame("mean").T]).rename_axis(table.index.name)
     table = table.reset_index()
     rows = table.map(
         lambda value: "" if pd.isna(value) else f"{value:.{digits}f}" if isinstance(value, float) else value

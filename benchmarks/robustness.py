@@ -34,8 +34,7 @@ def part(case: Case, rows: np.ndarray) -> Case:
 
 def report(rows: list[dict], by: str) -> None:
     table = pd.DataFrame(rows).groupby(by, sort=False).mean(numeric_only=True)
-    table.loc["mean"] = table.mean()
-    measure.show(table)
+    measure.show(table, mean=True)
 
 
 def thinned(*peers: str) -> None:

@@ -164,9 +164,7 @@ def mixed() -> None:
             "sums over 0.5": (added[0] > 0.5).mean(),
             "real cells over 0.5": (real[typed] > 0.5).mean(),
         }
-    table = pd.DataFrame(rows).T.rename_axis("case")
-    table.loc["mean"] = table.mean()
-    show(table, 2)
+    show(pd.DataFrame(rows).T.rename_axis("case"), 2, mean=True)
 
 
 def hierarchy() -> None:

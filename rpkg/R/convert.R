@@ -83,7 +83,7 @@ places <- function(x, section_key = NULL) {
   where <- places_of(x)
   table <- cell_table(x)
   sections <- if (!is.null(section_key)) {
-    table[[choose_one(section_key, names(table), "section_key")]]
+    column_named(table, section_key, "section_key")
   } else if (nlevels(where$sections) > 1) {
     where$sections
   } else {

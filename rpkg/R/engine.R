@@ -66,12 +66,16 @@ explaining <- function(code) {
   })
 }
 
-# Calls a Python function that calls R's functions back. reticulate would turn their errors into Python's.
+# Calls a Python function that calls R's functions back. Their errors, and its InputError, arrive as R's own.
 calling_back <- function(python, ...) {
   own <- NULL
   watched <- function(callback) function(...) withCallingHandlers(callback(...), error = function(error) own <<- error)
   arguments <- lapply(list(...), function(argument) if (is.function(argument)) watched(argument) else argument)
-  withCallingHandlers(do.call(python, arguments), error = function(error) if (!is.null(own)) stop(own))
+  withCallingHandlers(
+    do.call(python, arguments),
+    error = function(error) if (!is.null(own)) stop(own),
+    stamapper.errors.InputError = function(error) fail(error$args[[1]])
+  )
 }
 
 # `isolate` is NULL for the default: a process of its own on macOS, where torch's OpenMP runtime can abort R.

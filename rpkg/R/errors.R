@@ -13,6 +13,12 @@ choose_one <- function(value, choices, argument) {
   value
 }
 
+# Inside the brackets, a DataFrame's S4 dispatch would rewrite the error.
+column_named <- function(table, name, argument) {
+  choose_one(name, names(table), argument)
+  table[[name]]
+}
+
 is_path <- function(x) {
   is.character(x) && length(x) == 1 && !is.na(x)
 }

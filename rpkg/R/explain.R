@@ -33,7 +33,7 @@ evaluate <- function(truth, labels, known = NULL, key = "stamapper") {
 
 column_or_values <- function(x, given, argument) {
   table <- cell_table(x)
-  if (is_path(given) && nrow(table) > 1) table[[choose_one(given, names(table), argument)]] else given
+  if (is_path(given) && nrow(table) > 1) column_named(table, given, argument) else given
 }
 
 as_labels <- function(x, argument) {

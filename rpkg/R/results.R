@@ -25,6 +25,7 @@ results <- function(x, key = "stamapper") {
     return(x)
   }
   check_object(x, "x", " that was annotated")
+  if (!is_path(key)) fail("`key` must be the `key_added` of a run, such as \"stamapper\".")
   kept <- stored(x, key)
   info <- kept$notes[[key]]
   table <- cell_table(x)

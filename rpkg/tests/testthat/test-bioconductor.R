@@ -63,6 +63,21 @@ test_that("cells with missing or repeated names get the labels that they get in 
   expect_identical(results(labelled[, 9:5])$cells$stamapper_best, labelled$stamapper_best[9:5])
 })
 
+test_that("a wrong name is an input error that starts with its argument", {
+  x <- predict(model(), experiments()$query, progress = FALSE)
+  path <- withr::local_tempfile()
+  expect_error(write_h5ad(x, path, section_key = "absent"), "^`section_key", class = "stamapper_input_error")
+  expect_error(write_h5ad(x, path, layer = "absent"), "^`layer", class = "stamapper_input_error")
+  expect_error(evaluate("absent", x), "^`truth", class = "stamapper_input_error")
+  expect_error(reannotate(x, "absent"), "^`labels", class = "stamapper_input_error")
+  expect_error(results(x, 3), "^`key`", class = "stamapper_input_error")
+})
+
+test_that("a file that cannot be written is an input error", {
+  x <- experiment(list(counts = random_counts()))
+  expect_error(write_h5ad(x, withr::local_tempdir()), "^Cannot write .*space[.]$", class = "stamapper_input_error")
+})
+
 test_that("a sparse matrix is cut into blocks of any size, empty ones too", {
   counts <- random_counts(cells = 13)
   counts[, c(1:4, 8, 13)] <- 0

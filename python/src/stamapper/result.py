@@ -118,7 +118,7 @@ class Result:
         columns, types, genes = list(info.pop("columns")), list(info["types"]), pd.Index(list(info["genes"]))
         if "attention" in info:
             gene_modules, attention = info.pop("gene_modules"), info.pop("attention")
-        else:  # as release 0.1.0 stored them
+        else:  # an earlier result, stored without them
             first = ~data.var_names.duplicated()
             gene_modules, attention = data.var.loc[first, [f"{key}_module"]], data.varm[f"{key}_attention"][first]
         section_key = info["section_key"]

@@ -73,9 +73,10 @@ convert <- function(x, path, section_key, layer, assay, metadata = TRUE, load_en
   values$source
 }
 
+# Other matrices pay for each subset, above all those on disk, so a block takes four times as many of their values.
 values_per_cell <- function(piece) {
   matrix <- piece$matrix
-  if (inherits(matrix, "dgCMatrix")) length(matrix@x) / max(ncol(matrix), 1) else nrow(matrix)
+  if (inherits(matrix, "dgCMatrix")) length(matrix@x) / max(ncol(matrix), 1) else nrow(matrix) / 4
 }
 
 # The sections are the column `section_key`; else the images or samples, if several; else a column named "section".

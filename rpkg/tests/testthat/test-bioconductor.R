@@ -10,8 +10,10 @@ test_that("every kind of matrix gives the same file", {
   )
   path <- withr::local_tempfile(fileext = ".h5ad")
   for (kind in kinds) {
-    convert(experiment(list(counts = kind)), path, NULL, NULL, NULL, block_values = 35)
-    expect_identical(as.matrix(read_back(path)$counts), counts)
+    for (block_values in c(9, 35)) {
+      convert(experiment(list(counts = kind)), path, NULL, NULL, NULL, block_values = block_values)
+      expect_identical(as.matrix(read_back(path)$counts), counts)
+    }
   }
 })
 
@@ -89,6 +91,7 @@ test_that("a sparse matrix is cut into blocks of any size, empty ones too", {
 })
 
 test_that("genes without counts do not make the blocks smaller", {
+  needs("DelayedArray")
   counts <- Matrix::sparseMatrix(1:40, 1:40, x = 1, dims = c(30000, 40))
   sizes <- integer()
   original <- block_slots
@@ -98,6 +101,9 @@ test_that("genes without counts do not make the blocks smaller", {
   })
   convert(experiment(list(counts = counts)), withr::local_tempfile(), NULL, NULL, NULL, block_values = 25)
   expect_identical(sizes, c(25L, 15L))
+  sizes <- integer()
+  write_h5ad(experiment(list(counts = DelayedArray::DelayedArray(counts[, rep(1:40, 2)]))), withr::local_tempfile())
+  expect_identical(sizes, c(66L, 14L))
 })
 
 test_that("cutting a matrix's slots gives what subsetting it gives, wherever the cells lie in it", {

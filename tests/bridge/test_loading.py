@@ -29,6 +29,13 @@ def test_a_failed_import_is_raised_and_leaves_the_collector_as_it_was(collecting
     assert (gc.isenabled(), gc.get_freeze_count()) == (collecting, 0)
 
 
+def test_a_library_that_will_not_load_is_an_import_error(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "broken.py").write_text("import ctypes\nctypes.CDLL('libabsent.so')")
+    with pytest.raises(ImportError, match="libabsent"), importing(["broken"]):
+        pass
+
+
 def test_the_error_of_the_block_comes_first():
     with pytest.raises(ZeroDivisionError), importing(["no_such_module"]):
         raise ZeroDivisionError

@@ -14,6 +14,8 @@ def _import(modules: list[str]) -> None:
     try:
         for name in modules:
             import_module(name)
+    except OSError as error:  # a shared library that will not load, which the caller would take for a failed write
+        raise ImportError(str(error)) from error
     finally:
         gc.freeze()
         gc.unfreeze()

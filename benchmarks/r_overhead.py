@@ -49,6 +49,10 @@ def run(*command: str | Path) -> str:
 
 
 def main(folder: Path, runs: int) -> None:
+    import pandas as pd
+
+    from measure import show  # here, as it imports stamapper, which the measured process must not have yet
+
     written = (folder / "query.h5ad").stat().st_mtime
     if not all(path.exists() and path.stat().st_mtime > written for path in (folder / f"{c}.rds" for c in CLASSES)):
         run("Rscript", R_SIDE, "prepare", folder)
@@ -58,16 +62,16 @@ def main(folder: Path, runs: int) -> None:
     found = {name: {key: median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in commands}
     python = found["Python"]
     print(f"Medians of {runs}. A sparse copy of the counts takes {found['Seurat']['counts']:.0f} MB in R.\n")
-
-    def timing(name: str, key: str) -> str:
-        ratios = [each[name][key] / each["Python"][key] for each in rounds]
-        return f"{found[name][key]:.1f} | {found[name][key] / python[key]:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-
-    print("| call | first, s | ratio (range) | second, s | ratio (range) | MB added | MB beyond Python and result |")
-    print("| --- |" + " ---: |" * 6)
+    rows = {}
     for name, one in found.items():
-        beyond = one["added"] - python["added"] - one.get("returned", 0)
-        print(f"| {name} | {timing(name, 'first')} | {timing(name, 'second')} | {one['added']:.0f} | {beyond:.0f} |")
+        row = rows[name] = {}
+        for key in ("first", "second"):
+            ratios = [each[name][key] / each["Python"][key] for each in rounds]
+            row[f"{key}, s"] = one[key]
+            row[f"{key}, ratio (range)"] = f"{one[key] / python[key]:.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        row["MB added"] = round(one["added"])
+        row["MB beyond Python and result"] = round(one["added"] - python["added"] - one.get("returned", 0))
+    show(pd.DataFrame.from_dict(rows, orient="index").rename_axis("call"), 1)
 
 
 if __name__ == "__main__":

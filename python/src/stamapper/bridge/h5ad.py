@@ -1,8 +1,6 @@
 """An h5ad file written from blocks of cells that R hands over one at a time."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
-from itertools import starmap
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,19 +29,19 @@ def write_h5ad(
     with atomic(Path(path)) as temporary, h5py.File(temporary, "w") as file:
         with importing(["stamapper.bridge.frames", *(ENGINE if load_engine else [])]):
             obs, var, coordinates = describe()
-            _write_matrix(file.create_group("X"), [obs["rows"], var["rows"]], map(block, range(n_blocks)))
+            _write_matrix(file.create_group("X"), [obs["rows"], var["rows"]], block, n_blocks)
         from stamapper.bridge.frames import write_frames
 
         write_frames(file, obs, var, coordinates)
 
 
-def _write_matrix(matrix: h5py.Group, shape: list[int], blocks: Iterable[Block]) -> None:
+def _write_matrix(matrix: h5py.Group, shape: list[int], block: Callable[[int], Block], n_blocks: int) -> None:
     matrix.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": shape})
     stored = [
         matrix.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(CHUNK,))
         for name, dtype in (("data", np.float32), ("indices", np.int32))
     ]
-    pointers = starmap(partial(_append, stored), blocks)
+    pointers = [_append(stored, *block(number)) for number in range(n_blocks)]
     matrix["indptr"] = np.concatenate([np.zeros(1, np.int64), *pointers])
 
 

@@ -36,7 +36,8 @@
 #' @param n_types For scBOL, the number of types in the query, if you know it.
 #' @param key_added The prefix of everything that is added.
 #' @param inplace With `FALSE`, return the [results()] alone and not the object.
-#' @param seed The same seed gives the same labels on a CPU, here and in Python. R's random numbers are left alone.
+#' @param seed The same seed gives the same labels on a CPU. They are Python's too, but for a few close calls where
+#'   torch takes R's maths libraries for its own, which `isolate` avoids. R's random numbers are left alone.
 #' @param device `"auto"`, `"cpu"` or `"cuda"`.
 #' @param threads How many threads to use; by default all.
 #' @param progress Whether to show progress.
